@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+RUN := runs/quickstart
+
+.PHONY: install test lint quickstart
+
+install: $(INSTALLED)
+
+$(INSTALLED): setup.cfg constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+quickstart: $(INSTALLED)
+	$(BIN)/kgflat fit --data.graph world --out $(RUN) --overwrite --trainer.max_time 00:00:03:00
+	$(BIN)/kgflat test --run $(RUN)
+	$(BIN)/kgflat predict --run $(RUN) --head Indonesia --relation capital -k 5
+	$(BIN)/kgflat predict --run $(RUN) --relation capital --tail Jakarta -k 5
