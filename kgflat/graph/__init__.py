@@ -1,0 +1,22 @@
+"""The dataset layer: one immutable graph type, its readers and the named benchmarks. Imports no torch."""
+
+from kgflat.graph.benchmarks import BENCHMARKS
+from kgflat.graph.downloads import download
+from kgflat.graph.graph import SPLITS, Graph
+from kgflat.graph.inspection import inspect_graph
+from kgflat.graph.loading import GraphSource, load_graph
+from kgflat.graph.storage import read_saved_graph, save_graph
+from kgflat.graph.timeline import Timeline
+
+__all__ = [
+    "BENCHMARKS",
+    "SPLITS",
+    "Graph",
+    "GraphSource",
+    "Timeline",
+    "download",
+    "inspect_graph",
+    "load_graph",
+    "read_saved_graph",
+    "save_graph",
+]

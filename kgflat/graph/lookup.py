@@ -1,0 +1,82 @@
+"""Finds an entity or a relation by its id or its name."""
+
+import textwrap
+import unicodedata
+from collections.abc import Sequence
+from functools import cached_property
+
+import marisa_trie
+
+from kgflat.errors import KGFlatError
+
+_MAX_SUGGESTIONS = 3
+_MIN_SIMILARITY = 60  # of 100
+_MAX_CANDIDATES = 10
+_DESCRIPTION_WIDTH = 50
+
+
+class Lookup:
+    """An id wins over a name, and an exact name over one that differs in case."""
+
+    def __init__(
+        self, kind: str, ids: Sequence[str], names: Sequence[str], descriptions: Sequence[str] = ()
+    ) -> None:
+        self._kind = kind
+        self._ids = ids
+        self._names = names
+        self._descriptions = descriptions
+        self._index_by_id = {id_: index for index, id_ in enumerate(ids)}
+
+    def index(self, id_or_name: object) -> int:
+        text = str(id_or_name).strip()
+        if text in self._index_by_id:
+            return self._index_by_id[text]
+        any_case = sorted(index for (index,) in self._indices_by_name.get(_trie_key(text), []))
+        matches: list[int] = [index for index in any_case if self._names[index] == text] or any_case
+        if not matches:
+            raise KGFlatError(f"unknown {self._kind} {text!r}{self._suggestions(text)}")
+        if len(matches) > 1:
+            raise KGFlatError(
+                f"the {self._kind} name {text!r} is ambiguous; use an id: {self._candidates(matches)}"
+            )
+        return matches[0]
+
+    @cached_property
+    def _indices_by_name(self) -> marisa_trie.RecordTrie:
+        records = ((_trie_key(name), (index,)) for index, name in enumerate(self._names))
+        return marisa_trie.RecordTrie("<I", records)
+
+    def _suggestions(self, text: str) -> str:
+        from rapidfuzz import fuzz, process, utils
+
+        choices = list(dict.fromkeys([*self._names, *self._ids]))
+        # The plain ratio finds typos. The weighted one also finds a part of a long name, but it
+        # favours very short names, so it comes second.
+        for scorer in (fuzz.QRatio, fuzz.WRatio):
+            near = process.extract(
+                text,
+                choices,
+                scorer=scorer,
+                processor=utils.default_process,
+                limit=_MAX_SUGGESTIONS,
+                score_cutoff=_MIN_SIMILARITY,
+            )
+            if near:
+                return f"; did you mean {' or '.join(repr(choice) for choice, _, _ in near)}?"
+        return ""
+
+    def _candidates(self, indices: Sequence[int]) -> str:
+        listed = [self._describe(index) for index in indices[:_MAX_CANDIDATES]]
+        if len(indices) > len(listed):
+            listed.append(f"and {len(indices) - len(listed)} more")
+        return ", ".join(listed)
+
+    def _describe(self, index: int) -> str:
+        description = self._descriptions[index] if self._descriptions else ""
+        brief = textwrap.shorten(description, _DESCRIPTION_WIDTH, placeholder="...")
+        return f"{self._ids[index]!r} ({brief!r})" if brief else repr(self._ids[index])
+
+
+def _trie_key(name: str) -> str:
+    """Ignores case and how accents are composed. Escaped, because marisa-trie mishandles NUL."""
+    return unicodedata.normalize("NFD", name).casefold().encode("unicode_escape").decode("ascii")
