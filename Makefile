@@ -27,3 +27,4 @@ quickstart: $(INSTALLED)
 	$(BIN)/kgflat test --run $(RUN)
 	$(BIN)/kgflat predict --run $(RUN) --head Indonesia --relation capital -k 5
 	$(BIN)/kgflat predict --run $(RUN) --relation capital --tail Jakarta -k 5
+	$(BIN)/kgflat predict --run $(RUN) --head Germany --relation neighbour -k 5
