@@ -1,0 +1,59 @@
+"""A score for every entity, reached or not, from the kinds of edges that it has."""
+
+import torch
+from torch import Tensor, nn
+
+from kgflat.evidence.edges import View
+from kgflat.evidence.weights import RANK
+from kgflat.ragged import pick
+
+PROFILE_WIDTH = 16
+
+
+class Background(nn.Module):
+    """Scores how often an entity answers the relation, and how well its profile suits the query.
+
+    An entity's profile sums a vector for each directed relation that it has, times the log of the count.
+    """
+
+    def __init__(self, relations: int) -> None:
+        super().__init__()
+        self.relation_vectors = nn.Parameter(0.1 * torch.randn(relations, PROFILE_WIDTH))
+        self.frequency_weight = nn.Parameter(torch.full((relations, 1), 0.5))
+        self.wanted_profile = nn.Sequential(
+            nn.Linear(RANK + PROFILE_WIDTH, 64), nn.ReLU(), nn.Linear(64, PROFILE_WIDTH)
+        )
+
+    def forward(self, view: View, asked: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits and log-frequencies, both `[queries, entities]`, and the query entities' profiles."""
+        edges = view.edges
+        source, relation, size = edges.bundles()
+        offsets = torch.searchsorted(source, torch.arange(edges.entities, device=source.device))
+        profiles = nn.functional.embedding_bag(  # [entities, width]
+            relation, self.relation_vectors, offsets, mode="sum", per_sample_weights=size.log1p()
+        )
+        answering, row = torch.unique(view.relation ^ 1, return_inverse=True)
+        row_of = relation.new_full((edges.relations,), -1).index_put_((answering,), row.unique())
+        used = (pick(row_of, relation) >= 0).nonzero()[:, 0]
+        frequency = asked.new_zeros(len(answering), edges.entities)
+        frequency[row_of[relation[used]], source[used]] = _log_frequency(size[used])
+        frequency = pick(frequency, row)
+
+        # All of the above counted the hidden fact. Take it out again at both of its ends, [queries, ends].
+        end, end_relation = edges.source[view.hidden], edges.relation[view.hidden]
+        query = view.queries[:, None].expand_as(end)
+        left = view.along(query.flatten(), end.flatten(), end_relation.flatten()).size.view_as(end)
+        change = (left.log1p() - (left + 1).log1p())[..., None] * self.relation_vectors[end_relation]
+        is_answer = end_relation == (view.relation ^ 1)[:, None]
+        frequency[query[is_answer], end[is_answer]] = _log_frequency(left[is_answer])
+
+        own = pick(profiles, view.entity) + (change * (end == view.entity[:, None])[..., None]).sum(1)
+        own = own.tanh()
+        wanted = 0.25 * self.wanted_profile(torch.cat([asked, own], dim=1))
+        logits = (wanted @ profiles.T).addcmul_(self.frequency_weight[view.relation], frequency)
+        return logits.scatter_add_(1, end, (change * wanted[:, None]).sum(2)), frequency, own
+
+
+def _log_frequency(count: Tensor) -> Tensor:
+    # Steep from zero to one: having answered at all says that the entity is of the right type.
+    return (10 * count).log1p()

@@ -1,0 +1,140 @@
+"""The training facts as directed edges, and a view of them in which each query has one fact hidden."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kgflat.graph.queries import distinct, examples_of
+from kgflat.ragged import pick, spread, sum_by
+
+
+class Edges(nn.Module):
+    """Every fact in both directions, sorted by (source, directed relation, target, tick).
+
+    A *bundle* is the run of edges that share a source and a directed relation.
+    """
+
+    source: Tensor  # [edges], like the next three
+    relation: Tensor
+    target: Tensor
+    tick: Tensor
+    source_offsets: Tensor  # [entities + 1], into the edges
+    bundle_key: Tensor  # [bundles + 1], sorted; the last is a sentinel
+    bundle_offsets: Tensor  # [bundles + 2], into the edges
+    relation_size: Tensor  # [directed relations]
+
+    def __init__(self, facts: np.ndarray, entities: int, relations: int) -> None:
+        super().__init__()
+        self.entities, self.relations = entities, 2 * relations
+        source, relation, target, tick = distinct(examples_of(facts)[:, [0, 1, 3, 2]]).T
+        keys, starts = np.unique(source * self.relations + relation, return_index=True)
+        arrays = {
+            "source": source,
+            "relation": relation,
+            "target": target,
+            "tick": tick,
+            "source_offsets": source.searchsorted(np.arange(entities + 1)),
+            "bundle_key": np.append(keys, entities * self.relations),
+            "bundle_offsets": np.append(starts, [len(source), len(source)]),
+            "relation_size": np.bincount(relation, minlength=self.relations),
+        }
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.from_numpy(np.ascontiguousarray(array)), persistent=False)
+
+    def bundle(self, entity: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
+        """Where these bundles start and end. One that does not exist is empty."""
+        key = entity * self.relations + relation
+        index = torch.searchsorted(self.bundle_key, key)
+        exists = pick(self.bundle_key, index) == key
+        return pick(self.bundle_offsets, index), pick(self.bundle_offsets, index + exists)
+
+    def bundles(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The source, directed relation and size of every bundle."""
+        key = self.bundle_key[:-1]
+        return key // self.relations, key % self.relations, self.bundle_offsets.diff()[:-1]
+
+    def locate(self, entity: Tensor, relation: Tensor, target: Tensor, tick: Tensor) -> Tensor:
+        """The positions of edges that exist, by bisection within their bundles."""
+        low, high = self.bundle(entity, relation)
+        high = high - 1
+        for _ in range(int((high - low).max()).bit_length()):
+            middle = (low + high) // 2
+            found_target, found_tick = self.target[middle], self.tick[middle]
+            before = (found_target < target) | ((found_target == target) & (found_tick < tick))
+            low, high = torch.where(before, middle + 1, low), torch.where(before, high, middle)
+        return low
+
+
+class Span(NamedTuple):
+    """Runs of edges as their queries see them. Every field is `[runs]`."""
+
+    query: Tensor
+    start: Tensor
+    size: Tensor  # hidden edges left out
+
+    def take(self, index: Tensor) -> "Span":
+        return Span(*(pick(field, index) for field in self))
+
+
+class View:
+    """The edges as a batch of queries sees them: without the fact that each is being trained to predict.
+
+    Features read the graph only through this class. Sizes, and the samples drawn from long runs, are those
+    of a graph that never had the hidden fact, so not even a count gives the answer away.
+    """
+
+    def __init__(self, edges: Edges, queries: Tensor, hidden_answers: Tensor | None) -> None:
+        self.edges = edges
+        self.entity, self.relation, self.tick = queries.T.contiguous()  # each [queries]
+        self.queries = torch.arange(len(queries), device=queries.device)
+        self.hidden = queries.new_empty(len(queries), 0)  # [queries, 0 or 2]: edge positions, ascending
+        if hidden_answers is not None:
+            forward = edges.locate(self.entity, self.relation, hidden_answers, self.tick)
+            backward = edges.locate(hidden_answers, self.relation ^ 1, self.entity, self.tick)
+            self.hidden = torch.stack([forward, backward], dim=1).sort().values
+
+    def __len__(self) -> int:
+        return len(self.queries)
+
+    def leaving(self, query: Tensor, entity: Tensor) -> Span:
+        """All edges out of each entity."""
+        offsets = self.edges.source_offsets
+        return self._span(query, pick(offsets, entity), pick(offsets, entity + 1))
+
+    def along(self, query: Tensor, entity: Tensor, relation: Tensor) -> Span:
+        """The edges out of each entity by one directed relation."""
+        return self._span(query, *self.edges.bundle(entity, relation))
+
+    def relation_has_facts(self) -> Tensor:
+        return self.edges.relation_size[self.relation] > self.hidden.shape[1] // 2
+
+    def _span(self, query: Tensor, start: Tensor, end: Tensor) -> Span:
+        size = end - start
+        for hidden in self.hidden.T:
+            position = pick(hidden, query)
+            size = size - ((start <= position) & (position < end)).long()
+        return Span(query, start, size)
+
+    def follow(self, span: Span, budget: int | None = None) -> tuple[Tensor, Tensor]:
+        """List the edges of these runs, at most `budget` a query: each edge's run, and its position."""
+        taken = span.size if budget is None else self._share(span, budget)
+        run, place = spread(taken)
+        # A run that is cut short is sampled at even strides, which keeps its mix of relations.
+        stride = span.size.double() / taken.clamp_min(1)
+        position = pick(span.start, run) + (place * pick(stride, run)).long()
+        for hidden in self.hidden.T:
+            skipped = pick(hidden, span.query)
+            skipped = skipped.masked_fill(skipped < span.start, len(self.edges.target))
+            position += position >= pick(skipped, run)
+        return run, position
+
+    def _share(self, span: Span, budget: int) -> Tensor:
+        """Split each query's budget evenly, then pass what short runs leave over to the long ones."""
+        taken = torch.zeros_like(span.size)
+        for _ in range(3):
+            left = budget - sum_by(taken, span.query, len(self))
+            wanting = sum_by((taken < span.size).long(), span.query, len(self))
+            taken = torch.minimum(span.size, taken + pick(left // wanting.clamp_min(1), span.query))
+        return taken

@@ -1,0 +1,60 @@
+"""Batched operations on lists of unequal length, held end to end in one tensor.
+
+`owner[i]` always names the list that item `i` belongs to.
+"""
+
+import torch
+from torch import Tensor
+
+
+def spread(counts: Tensor) -> tuple[Tensor, Tensor]:
+    """For lists of these lengths, each item's owner and its place in that list."""
+    owner = torch.repeat_interleave(counts)
+    starts = counts.cumsum(0) - counts
+    return owner, torch.arange(len(owner), device=counts.device) - pick(starts, owner)
+
+
+def pick(values: Tensor, index: Tensor) -> Tensor:
+    """`values[index]` for a flat index, which this way is several times faster, forwards and backwards."""
+    return values.index_select(0, index)
+
+
+def sum_by(values: Tensor, owner: Tensor, lists: int) -> Tensor:
+    """Sum `[items, ...]` into `[lists, ...]`."""
+    return values.new_zeros(lists, *values.shape[1:]).index_add_(0, owner, values)
+
+
+def log_softmax_by(logits: Tensor, owner: Tensor, lists: int) -> Tensor:
+    """Normalise logits `[items]` within each list."""
+    largest = logits.new_full((lists,), -torch.inf).scatter_reduce_(0, owner, logits.detach(), "amax")
+    shifted = logits - pick(largest, owner)
+    # Thousands of terms added one by one drift by 1e-4 in single precision.
+    totals = sum_by(shifted.exp().double(), owner, lists)
+    return shifted - pick(totals.log().to(logits.dtype), owner)
+
+
+def places(owner: Tensor, lists: int) -> Tensor:
+    """Each item's place in its list, given sorted owners."""
+    starts = torch.searchsorted(owner, torch.arange(lists, device=owner.device))
+    return torch.arange(len(owner), device=owner.device) - pick(starts, owner)
+
+
+class Grid:
+    """Moves items between the flat form `[items, ...]` and the padded form `[rows, columns, ...]`."""
+
+    def __init__(self, row: Tensor, column: Tensor, rows: int) -> None:
+        self.rows = rows
+        self.columns = int(column.max()) + 1 if len(column) else 1
+        self._cell = row * self.columns + column
+
+    @classmethod
+    def of_lists(cls, owner: Tensor, lists: int) -> "Grid":
+        """One row for each list, given sorted owners."""
+        return cls(owner, places(owner, lists), lists)
+
+    def pad(self, items: Tensor, fill: float = 0) -> Tensor:
+        padded = items.new_full((self.rows * self.columns, *items.shape[1:]), fill)
+        return padded.index_copy_(0, self._cell, items).unflatten(0, (self.rows, self.columns))
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        return pick(padded.flatten(0, 1), self._cell)
