@@ -23,15 +23,14 @@ def download(name: str) -> Path:
         raise KGFlatError(f"unknown benchmark {name!r}; choose from {', '.join(BENCHMARKS)}")
     root = os.environ.get("KGFLAT_DATA") or platformdirs.user_cache_dir("kgflat")
     folder = Path(root).expanduser() / benchmark.name
-    missing = [file for file in benchmark.checksums if not os.path.isfile(folder / file)]
-    if missing:
-        try:
+    try:
+        if missing := [file for file in benchmark.checksums if not (folder / file).is_file()]:
             _complete(folder, benchmark, missing)
-        except OSError as error:
-            raise KGFlatError(
-                f"{folder} lacks {missing[0]} and cannot be written ({error.strerror});"
-                " set KGFLAT_DATA to a writable folder"
-            ) from error
+    except OSError as error:
+        raise KGFlatError(
+            f"cannot download {benchmark.name} into {folder} ({error.strerror});"
+            " set KGFLAT_DATA to a writable folder"
+        ) from error
     return folder
 
 

@@ -34,7 +34,7 @@ def load_graph(source: GraphSource) -> Graph:
     if isinstance(source, Graph):
         return source
     if isinstance(source, str) and (folder := _named_folder(source)):
-        if os.path.exists(source) and not folder.samefile(source):
+        if Path(source).exists() and not folder.samefile(source):
             logger.warning("loading the built-in graph %s; write ./%s for the path", folder.name, source)
         return _read_folder(folder)
     if isinstance(source, str | os.PathLike):
@@ -55,21 +55,22 @@ def _named_folder(name: str) -> Path | None:
 
 
 def _read_path(given: str) -> Graph:
-    path = os.path.expanduser(given)
-    if not os.path.exists(path):
-        names = ", ".join([_WORLD.name, *BENCHMARKS])
-        raise KGFlatError(f"no graph {given!r}: it is not a file, a folder or one of {names}")
+    path = Path(given).expanduser() if given.startswith("~/") else Path(given)
     try:
-        return _read_folder(Path(path)) if os.path.isdir(path) else tsv.read_tsv_file(Path(path))
+        if given and path.exists():
+            return _read_folder(path) if path.is_dir() else tsv.read_tsv_file(path)
     except OSError as error:
-        raise KGFlatError(f"cannot read {given}: {error.strerror}") from error
+        raise KGFlatError(f"cannot read {given!r}: {error.strerror}") from error
+    names = ", ".join([_WORLD.name, *BENCHMARKS])
+    raise KGFlatError(f"no graph {given!r}: it is not a file, a folder or one of {names}")
 
 
 def _read_folder(folder: Path) -> Graph:
     for saved in (folder, folder / _GRAPH_IN_RUN, folder / _GRAPH_IN_RUN.name):
         if (saved / FACTS_FILE).exists():
             return read_saved_graph(saved)
-    name = Path(os.path.abspath(folder)).name
+    # Resolved only when it must be, so that a link keeps its own name.
+    name = folder.resolve().name if folder.name in ("", "..") else folder.name
     if (folder / kgs2s.TRAIN_FILE).exists():
         graph = kgs2s.read_kgs2s(folder, name)
     elif tsv.find_split_file(folder, "train"):
