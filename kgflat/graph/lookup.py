@@ -50,20 +50,21 @@ class Lookup:
         from rapidfuzz import fuzz, process, utils
 
         choices = list(dict.fromkeys([*self._names, *self._ids]))
-        # The plain ratio finds typos. The weighted one also finds a part of a long name, but it
-        # favours very short names, so it comes second.
-        for scorer in (fuzz.QRatio, fuzz.WRatio):
-            near = process.extract(
-                text,
-                choices,
-                scorer=scorer,
-                processor=utils.default_process,
-                limit=_MAX_SUGGESTIONS,
-                score_cutoff=_MIN_SIMILARITY,
-            )
-            if near:
-                return f"; did you mean {' or '.join(repr(choice) for choice, _, _ in near)}?"
-        return ""
+        scored = process.extract(
+            text,
+            choices,
+            scorer=fuzz.QRatio,
+            processor=utils.default_process,
+            limit=_MAX_SUGGESTIONS,
+            score_cutoff=_MIN_SIMILARITY,
+        )
+        similar = [choice for choice, _, _ in scored]
+        # Edit distance finds typos, but not "South Korea" for "Korea".
+        containing = sorted(
+            (each for each in choices if text and text.casefold() in each.casefold()), key=len
+        )
+        near = list(dict.fromkeys([*similar[:1], *containing, *similar]))[:_MAX_SUGGESTIONS]
+        return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
 
     def _candidates(self, indices: Sequence[int]) -> str:
         listed = [self._describe(index) for index in indices[:_MAX_CANDIDATES]]
@@ -78,5 +79,5 @@ class Lookup:
 
 
 def _trie_key(name: str) -> str:
-    """Ignores case and how accents are composed. Escaped, because marisa-trie mishandles NUL."""
-    return unicodedata.normalize("NFD", name).casefold().encode("unicode_escape").decode("ascii")
+    """Ignores case and Unicode's alternative spellings. Escaped, because marisa-trie mishandles NUL."""
+    return unicodedata.normalize("NFKD", name).casefold().encode("unicode_escape").decode("ascii")

@@ -56,7 +56,7 @@ class Vocabulary:
 def split_facts(lines: Table, separator: str | None) -> Table:
     """Cuts lines into three columns, or into four if the first line has four."""
     separated = "tab-separated" if separator else "space-separated"
-    width = len(lines.columns[0][0].split(separator))
+    width = len(lines.columns[0][0].rstrip().split(separator))
     if width not in (3, 4):
         return lines.split(separator, 3, f"3 {separated} columns, or 4 with a time")
     return lines.split(separator, width, f"{width} {separated} columns like line {lines.numbers[0]}")

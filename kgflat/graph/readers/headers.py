@@ -25,6 +25,10 @@ def _role(name: str) -> int | None:
     return next((role for role, names in enumerate(_COLUMN_NAMES) if word in names), None)
 
 
+def _is_column_word(name: str) -> bool:
+    return len(name) > 1 and _role(name) is not None
+
+
 def named_columns(names: Sequence[str], place: str) -> list[int] | None:
     """Where head, relation, tail and any time are, or None if `names` are not column names."""
     roles = [_role(name) for name in names]
@@ -49,6 +53,8 @@ def without_header(facts: Table) -> Table:
         return facts
     columns = named_columns(first, facts.where(0))
     if columns is None:
+        if all(_is_column_word(name) for name in first):
+            raise facts.error(0, f"the header {first!r} must name a head, a relation and a tail column")
         return facts
     for row, cells in enumerate(zip(*facts.columns, strict=True)):
         if row and list(cells) == first:
@@ -59,10 +65,12 @@ def without_header(facts: Table) -> Table:
 def warn_of_unknown_headers(tables: Collection[Table]) -> None:
     """Column names that we do not know look like a fact which shares nothing with the others."""
     relation_counts = Counter(relation for table in tables for relation in table.columns[1][1:])
-    if max(relation_counts.values(), default=0) < 2:
-        return  # so few facts that a lone one is no surprise
-    for table in tables:
+    relations_recur = max(relation_counts.values(), default=0) > 1
+    for table in filter(len, tables):
         head, relation, tail = table.row(0)[:3]
+        known_names = sum(_is_column_word(name) for name in (head, relation, tail))
+        if not relations_recur and known_names < 2:
+            continue  # so few facts that a lone one is no surprise
         if relation not in relation_counts and not any(
             entity in other.columns[end][1:] for entity in (head, tail) for other in tables for end in (0, 2)
         ):

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 from kgflat.errors import KGFlatError
 from kgflat.graph.graph import Graph, fact_values
 from kgflat.graph.readers.assembly import assemble_training_facts
-from kgflat.graph.readers.headers import named_columns, without_header
+from kgflat.graph.readers.headers import named_columns, warn_of_unknown_headers, without_header
 from kgflat.graph.readers.table import Table
 
 _NAME = "facts"
@@ -35,7 +35,7 @@ def read_tuples(facts: Iterable[object]) -> Graph:
             )
     if not rows:
         raise KGFlatError("the graph is empty: it has no training facts")
-    return assemble_training_facts(_NAME, without_header(_table("row", zip(*rows, strict=True))))
+    return _assemble_unnamed_columns(_table("row", zip(*rows, strict=True)))
 
 
 def read_frame(frame: DataFrame) -> Graph:
@@ -47,9 +47,15 @@ def read_frame(frame: DataFrame) -> Graph:
         )
     table = _table("DataFrame row", (frame[label].to_list() for label in labels))
     if columns := named_columns([str(label) for label in labels], "DataFrame"):
-        table = table.select(columns)
-    elif len(table):
-        table = without_header(table)  # a file's header, if it was read as data
+        return assemble_training_facts(_NAME, table.select(columns))
+    return _assemble_unnamed_columns(table)
+
+
+def _assemble_unnamed_columns(table: Table) -> Graph:
+    """The first row may be the header of a file that the user read as data."""
+    if len(table):
+        table = without_header(table)
+    warn_of_unknown_headers([table])
     return assemble_training_facts(_NAME, table)
 
 

@@ -48,7 +48,10 @@ class Table:
         for row, line in enumerate(lines):
             values = line.split(separator)
             if len(values) != width:
-                raise self.error(row, f"expected {expected}, but found {len(values)} in {excerpt(line)}")
+                # Spreadsheets leave empty cells after the last column.
+                if len(values) < width or "".join(values[width:]).strip():
+                    raise self.error(row, f"expected {expected}, but found {len(values)} in {excerpt(line)}")
+                del values[width:]
             cells += values
         if separator is not None:
             cells = [cell.strip() for cell in cells]

@@ -65,9 +65,9 @@ def _read_splits(paths: dict[str, Path]) -> dict[str, Table]:
     splits = {}
     for split, path in paths.items():
         lines = read_lines(path)
-        # Spreadsheets leave tabs after the last column.
-        lines = replace(lines, columns=[[line.rstrip() for line in lines.columns[0]]])
         if len(lines) and len(facts := without_header(split_facts(lines, "\t"))):
+            if all(cell.startswith('"') and cell.endswith('"') for cell in facts.row(0)):
+                logger.warning("%s: every value is quoted, and the quotes stay part of it", facts.where(0))
             splits[split] = facts
     warn_of_unknown_headers(splits.values())
     return splits
