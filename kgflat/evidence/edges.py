@@ -43,6 +43,10 @@ class Edges(nn.Module):
         for name, array in arrays.items():
             self.register_buffer(name, torch.from_numpy(np.ascontiguousarray(array)), persistent=False)
 
+    def of_other_facts(self, facts: np.ndarray) -> "Edges":
+        """The edges of other facts about the same entities and relations."""
+        return Edges(facts, self.entities, self.relations // 2).to(self.target.device)
+
     def bundle(self, entity: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
         """Where these bundles start and end. One that does not exist is empty."""
         key = entity * self.relations + relation

@@ -1,6 +1,6 @@
 """Combines the features of the training graph into a distribution over entities."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,12 @@ from kgflat.ragged import pick
 
 FLOOR = 1e-3  # the share of the mass that is spread evenly, so that the network can outweigh the rest
 HIDDEN = 32
+
+
+class Verdict(NamedTuple):
+    mass: Tensor  # [queries, entities], not normalised; none on known answers
+    known: Tensor  # [queries, entities]: the answers that training facts give
+    informed: Tensor  # [queries]: where false, the mass is even
 
 
 class Evidence(nn.Module):
@@ -38,15 +44,20 @@ class Evidence(nn.Module):
             # The last unit bypasses the MLP. Untrained, it already prefers candidates with many paths.
             self.from_features.weight[HIDDEN] = 0.1
 
-    def forward(self, queries: Tensor, hidden_answers: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The mass of each entity and a mask of the known answers, which get none; `[queries, entities]`.
+    @property
+    def mute_rate(self) -> float:
+        """How often training should withhold the evidence: more, the more relations have no facts."""
+        return min(0.5, 10 * float((self.edges.relation_size == 0).float().mean()))
 
-        The mass is even for a relation with no training facts.
-        """
+    def forward(
+        self, queries: Tensor, hidden_answers: Tensor | None = None, muted: Tensor | None = None
+    ) -> Verdict:
+        """What the graph says. It says nothing for `muted` `[queries]`, or for a relation with no facts."""
         view = View(self.edges, queries, hidden_answers)
         logits, known = self._logits(view)
-        mass = logits.softmax(1).mul_(view.relation_has_facts()[:, None]).add_(FLOOR / self.edges.entities)
-        return mass.masked_fill_(known, 0), known
+        informed = view.relation_has_facts() if muted is None else view.relation_has_facts() & ~muted
+        mass = logits.softmax(1) * informed[:, None] + FLOOR / self.edges.entities
+        return Verdict(mass.masked_fill_(known, 0), known, informed)
 
     def loss(self, queries: Tensor, answers: Tensor) -> Tensor:
         """The mean cross-entropy of training facts, each hidden from its own query."""

@@ -1,12 +1,12 @@
 """What to know about a graph before training on it, as data and as text."""
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kgflat.graph.graph import SPLITS, Facts, Graph
+from kgflat.tables import align, printable
 
 _CARDINALITIES = ("1-1", "1-N", "N-1", "N-N")
 _MANY = 1.5  # the customary threshold on the mean number of answers to a query
@@ -133,7 +133,7 @@ def _describe_overlap(graph: Graph) -> dict[str, dict[str, int]]:
 def render(report: dict[str, Any]) -> str:
     """An `inspect_graph` report as plain text for `print`, with control characters escaped."""
     sections = (_summary, _overlap_table, _shared_name_list, _relation_table)
-    return "\n\n".join("\n".join(map(_printable, section(report))) for section in sections)
+    return "\n\n".join("\n".join(map(printable, section(report))) for section in sections)
 
 
 def _summary(report: dict[str, Any]) -> list[str]:
@@ -157,7 +157,7 @@ def _overlap_table(report: dict[str, Any]) -> list[str]:
         [*(f"{counts[key]:,}" if key in counts else "-" for counts in splits), label]
         for key, label in _OVERLAP_LABELS.items()
     ]
-    return _align([[*SPLITS, "Overlap"], *rows])
+    return align([[*SPLITS, "Overlap"], *rows])
 
 
 def _shared_name_list(report: dict[str, Any]) -> list[str]:
@@ -181,14 +181,4 @@ def _relation_table(report: dict[str, Any]) -> list[str]:
         ]
         for relation in sorted(report["by_relation"], key=lambda relation: -relation["facts"]["train"])
     ]
-    return _align([[*SPLITS, "heads/tail", "tails/head", "kind", "Relation"], *rows])
-
-
-def _align(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Right-aligns every column but the last, which is free text of any width."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    return align([[*SPLITS, "heads/tail", "tails/head", "kind", "Relation"], *rows])

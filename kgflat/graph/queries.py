@@ -4,12 +4,54 @@ A query is a row (entity, directed relation, tick). A directed relation is twice
 one when the head is asked for, so `^ 1` turns it round. An example is a query and one answer.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from kgflat.errors import KGFlatError
+from kgflat.graph.graph import Graph, fact_values
+
 DIRECTIONS = ("tail", "head")
+_FIELDS = ("head", "relation", "tail", "time")
+
+
+def encode_query(graph: Graph, query: Mapping[str, Any] | Sequence[Any]) -> tuple[int, int, int]:
+    """The row for a user's query: a dict of head or tail, relation and time, or a fact with one end None."""
+    if not isinstance(query, Mapping):
+        query = dict(zip(_FIELDS, fact_values(query), strict=False))
+    if unknown := query.keys() - set(_FIELDS):
+        raise KGFlatError(f"a query has {', '.join(_FIELDS)}, not {min(unknown)!r}")
+    head, relation, tail, time = map(query.get, _FIELDS)
+    if relation is None or (head is None) == (tail is None):
+        raise KGFlatError("a query needs a relation and either a head or a tail, not both")
+    entity = graph.entity_index(tail if head is None else head)
+    return entity, 2 * graph.relation_index(relation) + (head is None), graph.tick(time)
+
+
+def candidate_mask(graph: Graph, candidates: Iterable[str] | None) -> np.ndarray:
+    """Mark these entities, or all for None, in an array `[entities]`."""
+    mask = np.full(len(graph.entities), candidates is None)
+    if candidates is not None:
+        mask[[graph.entity_index(entity) for entity in as_list(candidates)]] = True
+        if not mask.any():
+            raise KGFlatError("the list of candidates is empty")
+    return mask
+
+
+def as_list(names: Iterable[str]) -> list[str]:
+    """A lone string is one name, not a list of letters."""
+    return [names] if isinstance(names, str) else list(names)
+
+
+def without(facts: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The distinct facts that are not among `others`, sorted."""
+    rows = np.concatenate([others, facts])
+    order = np.lexsort(
+        rows.T[::-1]
+    )  # stable, so a run of equal rows starts with one of `others` if it has any
+    return rows[order[_starts_run(rows[order]) & (order >= len(others))]]
 
 
 def examples_of(facts: np.ndarray, directions: Sequence[str] = DIRECTIONS) -> np.ndarray:
@@ -23,6 +65,11 @@ def distinct(rows: np.ndarray) -> np.ndarray:
     """Sort rows and drop repeats, several times faster than `np.unique(axis=0)`."""
     rows = rows[np.lexsort(rows.T[::-1])]
     return rows[_starts_run(rows)]
+
+
+def sample(rows: np.ndarray, limit: int | None, seed: int) -> np.ndarray:
+    """A seeded random choice of `limit` rows, in their order; or all of them."""
+    return rows[np.sort(np.random.default_rng(seed).permutation(len(rows))[:limit])]
 
 
 def _starts_run(rows: np.ndarray) -> np.ndarray:

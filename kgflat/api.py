@@ -1,0 +1,84 @@
+"""Training and loading from Python."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+import torch
+
+from kgflat.errors import KGFlatError, first_line
+from kgflat.graph import GraphSource
+from kgflat.models import LinkPredictor
+
+
+def fit(
+    graph: GraphSource,
+    out: str | os.PathLike[str],
+    *,
+    max_time: str | timedelta | None = None,
+    max_steps: int | None = None,
+    max_epochs: int | None = None,
+    backbone: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
+    device: str | torch.device | None = None,
+    overwrite: bool = False,
+    config: str | os.PathLike[str] | None = None,
+    model: Mapping[str, Any] = {},
+    data: Mapping[str, Any] = {},
+    trainer: Mapping[str, Any] = {},
+) -> LinkPredictor:
+    """Train a model, save it as a run in `out`, and return it. This is `kgflat fit`.
+
+    Args:
+        graph: Anything that `load_graph` takes.
+        max_time: "DD:HH:MM:SS", for the whole call. With no limit of any kind, ten minutes.
+        config: A YAML file of options, which the other arguments override.
+        model: `--model.*` options, such as `{"evidence": False}`. `data` and `trainer` are alike.
+            Values are as in a YAML file, so a logger is given by `class_path`.
+    """
+    started = time.monotonic()
+    from kgflat.training import FitCommand  # Lightning takes seconds to import, and only training needs it
+
+    if isinstance(max_time, timedelta):
+        max_time = f"00:00:00:{max_time.total_seconds():.0f}"
+    shortcuts = {
+        "config": config,
+        "out": out,
+        "seed_everything": seed,
+        "device": device and str(device),
+        "data.graph": graph if isinstance(graph, str | os.PathLike) else None,
+        "model.backbone": backbone,
+        "trainer.max_time": max_time,
+        "trainer.max_steps": max_steps,
+        "trainer.max_epochs": max_epochs,
+    }
+    options = {key: value for key, value in shortcuts.items() if value is not None}
+    for group, values in {"model": model, "data": data, "trainer": trainer}.items():
+        options |= {f"{group}.{key}": value for key, value in values.items()}
+    args = [f"--{key}={_as_argument(key, value)}" for key, value in options.items()]
+    FitCommand(args + ["--overwrite"] * overwrite, started).run(graph)
+    return load(out, device)
+
+
+def load(run: str | os.PathLike[str], device: str | torch.device | None = None) -> LinkPredictor:
+    """Open a run. It needs nothing outside its folder. The device is by default a GPU, if there is one."""
+    try:
+        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.empty(0, device=place)
+    except (AssertionError, RuntimeError) as error:
+        raise KGFlatError(f"cannot use the device {device!r}: {first_line(error)}") from error
+    return LinkPredictor.load(run).to(place)
+
+
+def _as_argument(key: str, value: Any) -> str:
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    try:
+        return json.dumps(value, default=os.fspath)
+    except TypeError:
+        raise KGFlatError(
+            f"{key} takes plain values as in a YAML file; give an object by its class_path"
+        ) from None

@@ -1,0 +1,114 @@
+"""What each command does. Heavy imports wait for the command that needs them."""
+
+import io
+import json
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kgflat.cli import reports
+from kgflat.cli.parser import build_parser
+from kgflat.errors import KGFlatError
+from kgflat.graph import BENCHMARKS, download, inspect_graph, inspection, load_graph
+from kgflat.graph.readers.table import read_lines
+from kgflat.tables import printable
+
+if TYPE_CHECKING:
+    from kgflat.models import LinkPredictor
+
+_RANKING_OPTIONS = ("limit", "seed", "rank_cap", "direction", "relations", "ranks_file")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    args = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal cannot show
+    try:
+        if args[:1] == ["fit"]:
+            print(_fit(args[1:]))
+        else:
+            options = build_parser().parse_args(args)
+            run = {"inspect": _inspect, "download": _download, "predict": _predict}.get(
+                options.command, _evaluate
+            )
+            result, text = run(options)
+            print(json.dumps(result, indent=2) if getattr(options, "json", False) else text)
+    except BrokenPipeError:
+        return 1
+    except (KGFlatError, OSError) as error:
+        print(f"kgflat: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _fit(args: list[str]) -> str:
+    started = time.monotonic()
+    from kgflat.training import FitCommand
+
+    command = FitCommand(args, started)
+    return reports.kept_model(command.out, command.run())
+
+
+def _inspect(options: Namespace) -> tuple[Any, str]:
+    report = inspect_graph(load_graph(options.graph))
+    return report, inspection.render(report)
+
+
+def _download(options: Namespace) -> tuple[Any, str]:
+    folders = [str(download(name)) for name in options.benchmarks or BENCHMARKS]
+    return folders, "\n".join(folders)
+
+
+def _evaluate(options: Namespace) -> tuple[Any, str]:
+    from kgflat.evaluation import evaluate
+
+    split = "valid" if options.command == "validate" else "test"
+    given = {name: value for name, value in vars(options).items() if name in _RANKING_OPTIONS}
+    report = evaluate(_load(options), split, candidates=_candidates(options), **given)
+    return report, reports.evaluation(report, options.by_relation)
+
+
+def _predict(options: Namespace) -> tuple[Any, str]:
+    model, query = _load(options), (options.head, options.relation, options.tail)
+    if None not in query:
+        (score,) = model.score([(*query, options.time)])
+        return {"score": score}, reports.score(score)
+    predictions = model.predict(
+        *query,
+        time=options.time,
+        k=options.k,
+        candidates=_candidates(options),
+        include_known=not options.exclude_known,
+    )
+    return [prediction._asdict() for prediction in predictions], reports.predictions(query, predictions)
+
+
+def _load(options: Namespace) -> "LinkPredictor":
+    from kgflat.api import load
+    from kgflat.models import Seq2SeqPredictor
+    from kgflat.search import Search
+
+    model = load(options.run, options.device)
+    given = {f.name: value for f in fields(Search) if (value := getattr(options, f.name)) is not None}
+    if given:
+        if not isinstance(model, Seq2SeqPredictor):
+            raise KGFlatError("the search options apply only to seq2seq models")
+        model.search = replace(model.search, **given)
+        if model.search.method == "exact" and given.keys() & {"beams", "length_penalty"}:
+            raise KGFlatError("--beams and --length-penalty do not apply to exact search; add --search beam")
+    return model
+
+
+def _candidates(options: Namespace) -> list[str] | None:
+    candidates: list[str] | None = options.candidates
+    if options.candidates_file is None:
+        return candidates
+    (lines,) = read_lines(Path(options.candidates_file)).columns
+    return [*(candidates or []), *map(str.strip, lines)]

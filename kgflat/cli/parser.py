@@ -1,0 +1,83 @@
+"""The options of every command but `fit`, which is a LightningCLI and parses its own."""
+
+import argparse
+from typing import NoReturn
+
+from kgflat.errors import KGFlatError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise KGFlatError(f"{message} (see {self.prog} --help)")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="kgflat", description="Knowledge-graph completion by generating the answer's name.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=summary, parents=parents, allow_abbrev=False
+        )
+
+    printing = argparse.ArgumentParser(add_help=False)
+    printing.add_argument("--json", action="store_true", help="print JSON")
+    inspect = command("inspect", "Show a graph's sizes, cardinalities, shared names and overlaps.", printing)
+    inspect.add_argument("graph", help="a benchmark's name, world, a folder, a file or a run")
+    download = command("download", "Fetch benchmarks into KGFLAT_DATA ahead of use.")
+    download.add_argument("benchmarks", nargs="*", metavar="NAME", help="by default all six")
+    command("fit", "Train a model on a graph, and save it as a run.")
+
+    answering, ranking = _answering_options(), _ranking_options()
+    command("validate", "Rank the validation facts.", answering, ranking, printing)
+    command("test", "Rank the test facts.", answering, ranking, printing)
+    predict = command(
+        "predict", "Answer a query; given a head and a tail, score that fact.", answering, printing
+    )
+    predict.add_argument("--head", help="an entity's id or name")
+    predict.add_argument("--relation", required=True, help="a relation's id or name")
+    predict.add_argument("--tail", help="an entity's id or name")
+    predict.add_argument("--time", help="required on a temporal graph")
+    predict.add_argument("-k", type=int, default=10, help="how many answers (default: 10)")
+    predict.add_argument(
+        "--exclude-known", action="store_true", help="leave out answers that training facts give"
+    )
+    return parser
+
+
+def _answering_options() -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(add_help=False)
+    options.add_argument("--run", required=True, help="the folder of a saved model")
+    options.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    options.add_argument("--candidates", nargs="+", metavar="ENTITY", help="the only possible answers")
+    options.add_argument("--candidates-file", metavar="FILE", help="the same, one on each line")
+    search = options.add_argument_group("search", "By default as the run was configured.")
+    search.add_argument("--search", dest="method", choices=["exact", "beam", "sample"])
+    search.add_argument("--beams", type=int, help="the number of beams or samples")
+    search.add_argument(
+        "--length-penalty", type=float, help="1 orders beams by mean log-probability, 0 by the sum"
+    )
+    search.add_argument("--constrained", action=argparse.BooleanOptionalAction, help="keep beams in the trie")
+    return options
+
+
+def _ranking_options() -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    options.add_argument("--limit", type=int, metavar="N", help="rank a random sample of N queries")
+    options.add_argument("--seed", type=int, help="of that sample (default: 0)")
+    options.add_argument("--rank-cap", type=rank_cap, metavar="N", help="later ranks are misses: 40, or none")
+    options.add_argument(
+        "--direction", choices=["tail", "head", "both"], help="default: the graph's protocol"
+    )
+    options.add_argument("--relations", nargs="+", metavar="RELATION", help="only facts of these relations")
+    options.add_argument(
+        "--ranks", dest="ranks_file", metavar="FILE", help="write each query's rank as JSON lines"
+    )
+    options.add_argument(
+        "--by-relation", action="store_true", default=False, help="add a row for each relation"
+    )
+    return options
+
+
+def rank_cap(text: str) -> int | None:
+    return None if text.lower() in ("none", "null") else int(text)

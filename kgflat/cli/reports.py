@@ -1,0 +1,69 @@
+"""Results as text for a terminal."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kgflat.tables import align, printable
+
+if TYPE_CHECKING:
+    from kgflat.models import Prediction
+
+_FIGURES = {"mrr": "MRR", "hits@1": "Hits@1", "hits@3": "Hits@3", "hits@10": "Hits@10"}
+
+
+def kept_model(run: Path, kept: dict[str, Any]) -> str:
+    if kept["validation_mrr"] is None:
+        return f"Saved {run}: the last model, at step {kept['step']}, since there was nothing to validate on."
+    which = (
+        f"step {kept['step']}" if kept["step"] else "the evidence alone, which the network did not improve on"
+    )
+    return f"Saved {run}: {which}, with MRR {kept['validation_mrr']:.3f} on the validation sample."
+
+
+def evaluation(report: dict[str, Any], by_relation: bool) -> str:
+    figures = [key for key in _FIGURES if key in report]
+
+    def row(label: str, values: dict[str, Any]) -> list[str]:
+        return [*(_figure(values, key) for key in figures), f"{values['queries']:,}", label]
+
+    rows = [[*(_FIGURES[key] for key in figures), "Queries", ""]]
+    for label, part in (("whole model", report), ("evidence alone", report.get("evidence_alone"))):
+        if part is not None:
+            groups = [(f"{end}s", values) for end, values in part["by_direction"].items()]
+            groups += part["by_relation"].items() if by_relation else []
+            rows += [row(label, part), *(row(f"  {name}", values) for name, values in groups)]
+    notes = ["Filtered ranks, with ties counted against the answer."]
+    if (cap := report["rank_cap"]) is None:
+        notes.append("No rank cap.")
+    else:
+        notes.append(
+            f"Ranks past {cap} are misses; uncapped, the MRR is at most {report['mrr_upper_bound']:.4f}."
+        )
+    if "mrr_se" in report:
+        notes.append("A random sample: ± is one standard error.")
+    if report["skipped_facts"]:
+        notes.append(f"Left out {report['skipped_facts']:,} facts that are repeats or are in training.")
+    return "\n".join([*align(rows), "", *notes])
+
+
+def predictions(query: Sequence[str | None], answers: Sequence["Prediction"]) -> str:
+    rows = [["Probability", "Score", "", "Answer"]]
+    for answer in answers:
+        label = answer.name if answer.name == answer.entity else f"{answer.name} [{answer.entity}]"
+        rows.append([f"{math.exp(answer.score):.4f}", f"{answer.score:.3f}", "known" * answer.known, label])
+    return "\n".join(
+        [printable(f"({', '.join('?' if part is None else part for part in query)})"), *align(rows)]
+    )
+
+
+def score(log_probability: float) -> str:
+    return (
+        f"log p(tail | head, relation) = {log_probability:.4f} (probability {math.exp(log_probability):.4g})"
+    )
+
+
+def _figure(values: dict[str, Any], key: str) -> str:
+    error = values.get(f"{key}_se")
+    return f"{values[key]:.4f}" + ("" if error is None else f" ± {error:.4f}")

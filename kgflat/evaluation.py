@@ -1,0 +1,143 @@
+"""Filtered ranking of a split's facts."""
+
+import json
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from kgflat.errors import KGFlatError, require_range
+from kgflat.graph import Graph
+from kgflat.graph.queries import (
+    DIRECTIONS,
+    AnswerIndex,
+    Examples,
+    as_list,
+    candidate_mask,
+    distinct,
+    examples_of,
+    sample,
+    without,
+)
+from kgflat.metrics import ranking_report
+from kgflat.models import LinkPredictor
+
+RANK_CAP = 40
+
+
+def evaluate(
+    model: LinkPredictor,
+    split: str = "test",
+    *,
+    limit: int | None = None,
+    seed: int = 0,
+    rank_cap: int | None = RANK_CAP,
+    direction: str | None = None,
+    relations: Iterable[str] | None = None,
+    candidates: Iterable[str] | None = None,
+    facts: Iterable[Any] | None = None,
+    ranks_file: str | PathLike[str] | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """MRR and Hits@k, overall, by direction and by relation, filtered by the facts of all three splits.
+
+    Repeated facts count once, and held-out facts that are also in training do not count. A model with
+    evidence reports the same figures for that alone, under "evidence_alone".
+
+    Args:
+        limit: Rank only a random sample of this many queries, drawn with `seed`, and give standard errors.
+        rank_cap: Ranks past it count as misses. None lifts it, and takes longer.
+        direction: "tail", "head" or "both"; by default as the graph's protocol says.
+        relations: Only facts of these relations.
+        candidates: Rank among these entities only. Queries whose answer is not one of them are left out.
+        facts: Held-out facts of your own, by id or name, in place of the split. They are filtered too.
+        ranks_file: Where to write each query's rank, as JSON lines. Past the cap it is null.
+    """
+    require_range(1, None, limit=limit, rank_cap=rank_cap)
+    require_range(0, None, seed=seed)
+    graph = model.graph
+    given = graph.split(split) if facts is None else graph.encode(facts)
+    usable = distinct(given) if split == "train" and facts is None else without(given, graph.train)
+    eligible = candidate_mask(graph, candidates)
+    rows = _restrict(graph, usable, direction, relations, eligible)
+    if not len(rows):
+        source = f"the {split} split of {graph.name!r}" if facts is None else "the facts given"
+        cause = "none matches the restrictions" if len(usable) else "all are training facts"
+        raise KGFlatError(f"nothing to rank in {source}: {cause if len(given) else 'there are no facts'}")
+    if ranks_file is not None:
+        # A path that cannot be written should fail now, not after the ranking.
+        Path(ranks_file).open("a").close()
+    sampled, rows = limit is not None and limit < len(rows), sample(rows, limit, seed)
+    cap = min(filter(None, [rank_cap, model.rank_limit]), default=None)
+    true = AnswerIndex(np.concatenate([graph.train, graph.valid, graph.test, given]), len(graph.entities))
+
+    def rank(title: str) -> Tensor:
+        examples = Examples.group(rows)
+        ranks = torch.empty(len(rows), dtype=torch.long)
+        with tqdm(desc=title, total=len(rows), unit=" queries", disable=not progress, leave=False) as bar:
+            for batch in examples.batches(model.batch_size(cap)):
+                ranks[batch.source_rows] = filtered_ranks(model, batch, true, cap, eligible).cpu()
+                bar.update(len(batch))
+        return ranks
+
+    def summarise(ranks: Tensor) -> dict[str, Any]:
+        directed = torch.from_numpy(rows[:, 1])
+        groups = {"direction": (directed % 2, DIRECTIONS), "relation": (directed // 2, graph.relations)}
+        return ranking_report(ranks, cap=cap, sampled=sampled, groups=groups)
+
+    ranks = rank("Ranking")
+    report = summarise(ranks) | {"skipped_facts": len(given) - len(usable)}
+    if ranks_file is not None:
+        _write_ranks(Path(ranks_file), graph, rows, ranks, cap)
+    if model.has_evidence:
+        with model.evidence_alone():
+            report["evidence_alone"] = summarise(rank("Ranking by the evidence alone"))
+    return report
+
+
+def filtered_ranks(
+    model: LinkPredictor,
+    batch: Examples,
+    true: AnswerIndex,
+    cap: int | None,
+    eligible: np.ndarray | bool = True,
+) -> Tensor:
+    """Rank each answer among the eligible entities that are not true answers of its query."""
+    with model.answering():
+        return model.ranks(batch, model.tensor(~true.mask(batch.queries) & eligible), cap)
+
+
+def _restrict(
+    graph: Graph,
+    facts: np.ndarray,
+    direction: str | None,
+    relations: Iterable[str] | None,
+    eligible: np.ndarray,
+) -> np.ndarray:
+    choices = {None: graph.directions, "both": DIRECTIONS, "tail": ("tail",), "head": ("head",)}
+    if direction not in choices:
+        raise KGFlatError(f"unknown direction {direction!r}; choose from tail, head, both")
+    if relations is not None:
+        facts = facts[np.isin(facts[:, 1], [graph.relation_index(name) for name in as_list(relations)])]
+    rows = examples_of(facts, choices[direction])
+    return rows[eligible[rows[:, 3]]]
+
+
+def _write_ranks(path: Path, graph: Graph, rows: np.ndarray, ranks: Tensor, cap: int | None) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for (entity, directed, tick, answer), rank in zip(rows.tolist(), ranks.tolist(), strict=True):
+            head, tail = (answer, entity) if directed % 2 else (entity, answer)
+            record = {
+                "head": graph.entities[head],
+                "relation": graph.relations[directed // 2],
+                "tail": graph.entities[tail],
+                **({"time": graph.timeline.format(tick)} if graph.timeline else {}),
+                "direction": DIRECTIONS[directed % 2],
+                "rank": rank if cap is None or rank <= cap else None,
+            }
+            file.write(json.dumps(record, ensure_ascii=False) + "\n")

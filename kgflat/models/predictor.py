@@ -1,0 +1,203 @@
+"""The interface that evaluation and editors use, and the questions that users ask through it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kgflat.errors import KGFlatError, require_range
+from kgflat.graph import Graph
+from kgflat.graph.queries import AnswerIndex, Examples, candidate_mask, encode_query, examples_of
+from kgflat.graph.timeline import Time
+from kgflat.models import runs
+
+_MAX_BATCH = 128
+_MAX_CELLS = 2**23  # of a [queries, entities] array
+_ANSWERS_PER_PASS = 16
+
+
+class Prediction(NamedTuple):
+    """One answer to a query."""
+
+    entity: str  # the id
+    name: str
+    score: float  # a log-probability
+    known: bool  # whether it completes a training fact
+
+
+class LinkPredictor(nn.Module, ABC):
+    """A model of p(answer | query) on one graph.
+
+    A backbone implements the abstract methods, which take arrays of indices: queries `[queries, 3]` as in
+    `kgflat.graph.queries`, and masks `[queries, entities]`. Declared as `class Mine(LinkPredictor, key="mine")`,
+    it is saved under that key and loads wherever the class has been defined.
+    """
+
+    registry: ClassVar[dict[str, type["LinkPredictor"]]] = {}
+    key: ClassVar[str]
+
+    def __init_subclass__(cls, key: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if key is not None:
+            cls.key, LinkPredictor.registry[key] = key, cls
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self.graph = graph
+        self.provenance: dict[str, Any] = {}  # how it was trained: config, seed and library versions
+
+    @abstractmethod
+    def log_probs(self, examples: Examples, hide_answers: bool = False) -> Tensor:
+        """Each example's log-probability, differentiably.
+
+        With `hide_answers` the examples are training facts, each scored as if the graph lacked it.
+        """
+
+    @abstractmethod
+    def top_k(self, queries: np.ndarray, allowed: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """The best allowed entities and their log-probabilities, `[queries, k]`, padded with -1 and -inf."""
+
+    @abstractmethod
+    def ranks(self, examples: Examples, rivals: Tensor, cap: int | None) -> Tensor:
+        """Each example's rank among its query's rivals, or `cap + 1` past the cap. Ties count against it."""
+
+    @abstractmethod
+    def ffn_sites(self) -> dict[str, nn.Module]:
+        """The modules to whose output an extra FFN can add, from the lowest to the last."""
+
+    @abstractmethod
+    def write(self, folder: Path) -> None:
+        """Store everything but the graph in an empty folder, without pickle."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, folder: Path, graph: Graph) -> Self:
+        """The inverse of `write`."""
+
+    @property
+    def rank_limit(self) -> int | None:
+        """The last rank that this predictor can tell, if there is one."""
+        return None
+
+    @property
+    def has_evidence(self) -> bool:
+        return False
+
+    def evidence_alone(self) -> AbstractContextManager[None]:
+        """A context in which the network is switched off."""
+        raise KGFlatError("this model has no evidence")
+
+    def batch_size(self, results: int | None) -> int:
+        """How many queries to pass at once, when so many results are needed of each (None for all)."""
+        return max(1, min(_MAX_BATCH, _MAX_CELLS // len(self.graph.entities)))
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self.device)
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """A context without dropout or gradients."""
+        was_training = self.training
+        self.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.train(was_training)
+
+    @cached_property
+    def known(self) -> AnswerIndex:
+        return AnswerIndex(self.graph.train, len(self.graph.entities))
+
+    def predict(
+        self,
+        head: str | None = None,
+        relation: str | None = None,
+        tail: str | None = None,
+        *,
+        time: Time | None = None,
+        k: int = 10,
+        candidates: Iterable[str] | None = None,
+        include_known: bool = True,
+    ) -> list[Prediction]:
+        """The `k` best tails for a head, or heads for a tail, given by id or name.
+
+        Args:
+            time: Required on a temporal graph.
+            candidates: The only entities that may be answers. Their scores stay what they were.
+            include_known: Whether answers that complete a training fact are returned too.
+        """
+        query = {"head": head, "relation": relation, "tail": tail, "time": time}
+        return self.predict_batch([query], k=k, candidates=candidates, include_known=include_known)[0]
+
+    def predict_batch(
+        self,
+        queries: Iterable[Mapping[str, Any] | Sequence[Any]],
+        *,
+        k: int = 10,
+        candidates: Iterable[str] | None = None,
+        include_known: bool = True,
+    ) -> list[list[Prediction]]:
+        """`predict` for many queries: dicts of its arguments, or facts with None for the end to predict."""
+        require_range(1, None, k=k)
+        graph, k = self.graph, min(k, len(self.graph.entities))
+        rows = np.array([encode_query(graph, query) for query in queries], dtype=np.int64)
+        eligible, size = candidate_mask(graph, candidates), self.batch_size(k)
+        predictions: list[list[Prediction]] = []
+        for batch in (rows[start : start + size] for start in range(0, len(rows), size)):
+            known = self.known.mask(batch)
+            with self.answering():
+                entities, scores = self.top_k(batch, self.tensor(eligible & (~known | include_known)), k)
+            predictions += (
+                [
+                    Prediction(
+                        graph.entities[entity], graph.entity_names[entity], score, bool(is_known[entity])
+                    )
+                    for entity, score in zip(found, found_scores, strict=True)
+                    if entity >= 0
+                ]
+                for found, found_scores, is_known in zip(
+                    entities.tolist(), scores.tolist(), known, strict=True
+                )
+            )
+        return predictions
+
+    def score(self, facts: Iterable[Sequence[Any]]) -> list[float]:
+        """log p(tail | head, relation) for each (head, relation, tail) or (head, relation, tail, time)."""
+        examples = Examples.group(examples_of(self.graph.encode(facts), ["tail"]), _ANSWERS_PER_PASS)
+        scores = np.empty(len(examples))
+        with self.answering():
+            for batch in examples.batches(self.batch_size(_ANSWERS_PER_PASS)):
+                scores[batch.source_rows] = self.log_probs(batch).cpu().numpy()
+        return [float(score) for score in scores]
+
+    def save(self, run: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a run: a folder that `kgflat.load` opens with nothing else."""
+        runs.check_destination(Path(run), overwrite)
+        runs.write_run(Path(run), self.key, self.graph, self.provenance, self.write)
+
+    @staticmethod
+    def load(run: str | PathLike[str]) -> "LinkPredictor":
+        """Open a run, on the CPU."""
+        with runs.open_run(Path(run)) as stored:
+            if stored.key not in LinkPredictor.registry:
+                raise KGFlatError(f"{run} holds a {stored.key!r} model: import the class of that key first")
+            # Building the parts draws random numbers, which must not disturb the caller's seed.
+            with torch.random.fork_rng(devices=[]):
+                predictor = LinkPredictor.registry[stored.key].read(stored.folder, stored.graph)
+        predictor.provenance = stored.provenance
+        return predictor.eval()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.graph!r})"

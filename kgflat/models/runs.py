@@ -1,0 +1,91 @@
+"""The folder that holds a saved model.
+
+RUN/model/       model.json, the graph, and the predictor's own files; replaced as a whole
+RUN/config.yaml  the resolved options of `fit`, for reading and for `--config`
+RUN/logs/        what the logger wrote
+"""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from safetensors import SafetensorError
+
+from kgflat.errors import KGFlatError, first_line
+from kgflat.graph import Graph, read_saved_graph, save_graph
+
+FORMAT_VERSION = 1
+LOGS = "logs"
+_MODEL, _NEXT, _PREVIOUS = "model", ".model-next", ".model-previous"
+_MANIFEST, _CONFIG = "model.json", "config.yaml"
+
+
+class StoredRun(NamedTuple):
+    folder: Path
+    key: str
+    graph: Graph
+    provenance: dict[str, Any]
+
+
+def check_destination(run: Path, overwrite: bool) -> None:
+    """Refuse to replace a run unless told to, and ever to write among files that are not a run's."""
+    if run.exists() and not run.is_dir():
+        raise KGFlatError(f"{run} is a file; a run needs a folder")
+    if _model_folder(run) is not None:
+        if not overwrite:
+            raise KGFlatError(f"{run} already holds a run; choose another folder, or pass --overwrite")
+    elif run.exists() and {path.name for path in run.iterdir()} - {LOGS, _NEXT}:
+        raise KGFlatError(f"{run} holds files that are not a run; choose a new or empty folder")
+
+
+def write_run(
+    run: Path, key: str, graph: Graph, provenance: dict[str, Any], write_predictor: Callable[[Path], None]
+) -> None:
+    """Write the model beside the old one and then swap them, so that a failure leaves one of them whole."""
+    model, staged, previous = run / _MODEL, run / _NEXT, run / _PREVIOUS
+    try:
+        shutil.rmtree(staged, ignore_errors=True)
+        staged.mkdir(parents=True)
+        save_graph(graph, staged / "graph")
+        write_predictor(staged)
+        manifest = {"format_version": FORMAT_VERSION, "predictor": key, "provenance": provenance}
+        (staged / _MANIFEST).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
+        if model.exists():
+            shutil.rmtree(previous, ignore_errors=True)
+            model.rename(previous)
+        staged.rename(model)
+        shutil.rmtree(previous, ignore_errors=True)
+        config = yaml.safe_dump(provenance.get("config", {}), sort_keys=False, allow_unicode=True)
+        (run / _CONFIG).write_text(config, encoding="utf-8")
+    except (OSError, SafetensorError) as error:
+        shutil.rmtree(staged, ignore_errors=True)
+        raise KGFlatError(f"cannot save the run {run}: {first_line(error)}") from error
+
+
+@contextmanager
+def open_run(run: Path) -> Iterator[StoredRun]:
+    """Read what all runs have. Whatever fails within the context is reported as damage to the run."""
+    folder = _model_folder(run)
+    if folder is None:
+        cause = f"it has no {_MODEL}/{_MANIFEST}" if run.exists() else "there is no such folder"
+        raise KGFlatError(f"{run} is not a run: {cause}")
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        if (version := manifest["format_version"]) != FORMAT_VERSION:
+            raise KGFlatError(f"{run} has format version {version}, and this kgflat reads {FORMAT_VERSION}")
+        yield StoredRun(
+            folder, manifest["predictor"], read_saved_graph(folder / "graph"), manifest["provenance"]
+        )
+    except KGFlatError:
+        raise
+    except Exception as error:  # tokenizers raises the bare class
+        raise KGFlatError(f"the run {run} is damaged: {first_line(error)}") from error
+
+
+def _model_folder(run: Path) -> Path | None:
+    # A kill between the two renames of a swap leaves only the previous model.
+    return next((run / name for name in (_MODEL, _PREVIOUS) if (run / name / _MANIFEST).is_file()), None)

@@ -1,0 +1,166 @@
+"""transformers' T5 layers, run on unpadded tokens."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from kgflat.errors import KGFlatError, first_line
+from kgflat.ragged import Grid
+from kgflat.text import TextTokenizer
+
+MASKED = -1e9  # finite, so that a row of padding gives no NaN
+_ARCHITECTURE = (
+    "vocab_size",
+    "d_model",
+    "d_kv",
+    "d_ff",
+    "num_layers",
+    "num_decoder_layers",
+    "num_heads",
+    "relative_attention_num_buckets",
+    "relative_attention_max_distance",
+    "layer_norm_epsilon",
+    "feed_forward_proj",
+)
+
+
+class Memory(NamedTuple):
+    """The encoder's output for a batch of queries."""
+
+    states: Tensor  # [tokens, width]
+    grid: Grid  # tokens by query
+    mask: Tensor  # [queries, 1, 1, positions], to add to attention scores
+
+
+class Backbone(nn.Module):
+    """A T5 encoder and decoder. `architecture` is the JSON from which it is rebuilt."""
+
+    def __init__(self, architecture: dict[str, Any], dropout: float) -> None:
+        """The weights are empty until `load_state_dict(..., assign=True)`."""
+        from transformers import T5Config
+        from transformers.models.t5.modeling_t5 import T5Block, T5LayerNorm
+
+        super().__init__()
+        self.architecture = architecture
+        self.width: int = architecture["d_model"]
+        self.start_token: int = architecture["start_token"]
+        self.dropout = nn.Dropout(dropout)
+
+        def stack(layers: int, is_decoder: bool) -> nn.ModuleList:
+            settings = {name: architecture[name] for name in _ARCHITECTURE}
+            config = T5Config(**settings, dropout_rate=dropout, is_decoder=is_decoder)
+            return nn.ModuleList(T5Block(config, index == 0, layer_idx=index) for index in range(layers))
+
+        with torch.device("meta"):
+            self.encoder: Any = stack(architecture["num_layers"], is_decoder=False)
+            self.decoder: Any = stack(architecture["num_decoder_layers"], is_decoder=True)
+            self.encoder_norm = T5LayerNorm(self.width, architecture["layer_norm_epsilon"])
+            self.decoder_norm = T5LayerNorm(self.width, architecture["layer_norm_epsilon"])
+            shape = (architecture["vocab_size"], self.width)
+            self.embeddings = nn.Parameter(torch.empty(shape))
+            self.head = None if architecture["tied_head"] else nn.Parameter(torch.empty(shape))
+
+    @classmethod
+    def pretrained(cls, name: str, dropout: float) -> tuple["Backbone", TextTokenizer]:
+        """Load a T5 and its tokenizer, and give the tokenizer's byte tokens rows of their own."""
+        t5, tokenizer = _download(name)
+        # transformers says that every T5 is tied, so ask the weights.
+        tied = t5.lm_head.weight is t5.shared.weight
+        rows = max(tokenizer.size, t5.config.vocab_size)
+        architecture = {name: getattr(t5.config, name) for name in _ARCHITECTURE} | {
+            "vocab_size": rows,
+            "tied_head": tied,
+            "scaled_outputs": getattr(t5.config, "scale_decoder_outputs", tied),
+            "start_token": t5.config.decoder_start_token_id,
+        }
+        weights = {"embeddings": _extend(t5.shared.weight.data, rows)}
+        if not tied:
+            weights["head"] = _extend(t5.lm_head.weight.data, rows)
+        for side, stack in (("encoder", t5.encoder), ("decoder", t5.decoder)):
+            weights |= stack.block.state_dict(prefix=f"{side}.")
+            weights[f"{side}_norm.weight"] = stack.final_layer_norm.weight.data
+        backbone = cls(architecture, dropout)
+        backbone.load_state_dict(weights, assign=True)
+        return backbone, tokenizer
+
+    def encode(self, inputs: Tensor, grid: Grid, visible: Tensor) -> Memory:
+        """Encode input vectors `[tokens, width]`. No attention falls on a token that is not `visible`."""
+        mask = (~grid.pad(visible))[:, None, None] * MASKED
+        bias = self.encoder[0].layer[0].SelfAttention.compute_bias(grid.columns, grid.columns) + mask
+        states = self.dropout(inputs)
+        for block in self.encoder:
+            layer, attention = block.layer[0], block.layer[0].SelfAttention
+            normed = layer.layer_norm(states)
+            keys, values = grid.pad(attention.k(normed)), grid.pad(attention.v(normed))
+            states = states + layer.dropout(attend(attention, normed, grid, keys, values, bias))
+            states = block.layer[-1](states)
+        return Memory(self.dropout(self.encoder_norm(states)), grid, mask)
+
+    def logits(self, states: Tensor, tokens: Tensor | None = None) -> Tensor:
+        """From decoder states `[nodes, width]` to `[nodes, tokens]`, by default for the whole vocabulary."""
+        head = self.embeddings if self.head is None else self.head
+        if self.architecture["scaled_outputs"]:
+            states = states * self.width**-0.5
+        return (states @ (head if tokens is None else head.index_select(0, tokens)).T).float()
+
+
+def attend(attention: Any, states: Tensor, grid: Grid, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+    """Attention from `states` `[items, width]` to the keys and values `[rows, positions, inner]` of their row.
+
+    Only this product is padded. The linear layers, where the time goes, never are.
+    """
+
+    def by_head(padded: Tensor) -> Tensor:  # [rows, heads, positions, head width]
+        return padded.unflatten(2, (attention.n_heads, -1)).transpose(1, 2)
+
+    asking = grid.pad(attention.q(states))
+    mixed = nn.functional.scaled_dot_product_attention(
+        by_head(asking),
+        by_head(keys),
+        by_head(values),
+        attn_mask=bias.to(asking.dtype),
+        dropout_p=attention.dropout if attention.training else 0.0,
+        scale=1.0,
+    )
+    output: Tensor = attention.o(grid.unpad(mixed.transpose(1, 2).flatten(2)))
+    return output
+
+
+def _download(name: str) -> tuple[Any, TextTokenizer]:
+    from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer
+
+    try:
+        with _quiet_transformers():
+            kind = AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
+            if kind not in ("t5", "mt5"):
+                raise ValueError(f"it is a {kind} model, not one of the T5 family")
+            t5 = AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32)
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            if not hasattr(tokenizer, "backend_tokenizer"):
+                raise ValueError("its tokenizer is not a SentencePiece one")
+    except (OSError, ValueError) as error:
+        raise KGFlatError(f"cannot load the backbone {name!r}: {first_line(error)}") from error
+    return t5, TextTokenizer.adapt(tokenizer.backend_tokenizer)
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Loading flan-t5 warns about tied weights, which `Backbone.pretrained` deals with."""
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+def _extend(table: Tensor, rows: int) -> Tensor:
+    """New rows lie round the mean, far enough apart to be told from each other."""
+    sample = table[:: max(1, len(table) // 1000)]
+    noise = torch.randn(rows - len(table), table.shape[1])
+    return torch.cat([table, sample.mean(0) + 0.5 * sample.std(0) * noise])

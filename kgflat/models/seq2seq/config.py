@@ -1,0 +1,64 @@
+"""The settings of a seq2seq predictor."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from kgflat.errors import KGFlatError, require_range
+from kgflat.graph import Graph
+from kgflat.search import Search
+
+_DENSE_DEGREE = 16
+_SPARSE_GRAPH_DESCRIPTION_TOKENS = 24
+
+
+@dataclass(frozen=True)
+class Seq2SeqConfig:
+    """The settings of a seq2seq predictor.
+
+    Args:
+        backbone: A T5-family model, by its name on the Hugging Face hub or its folder.
+        objective: `trie` takes each softmax over the children of a trie node, on codes without forced
+            tokens. `vocabulary` is the paper's: over all tokens, on whole targets.
+        evidence: Whether the training graph around a query adds to the network's logits.
+        description_tokens: How much of the query entity's description is read. By default 24, and none on
+            a graph with 16 edges or more to an entity, where more examples teach more than longer ones.
+        target_description_tokens: How much of its description follows an answer's name. Under the trie
+            objective, it only tells apart entities that share a name.
+        relation_tokens: How much of a relation's name is read, from its end.
+        compact: Whether to drop the spaces before commas and colons, each of which costs T5 a token.
+        soft_prompts: Whether four learned vectors for each relation enclose the entity and the relation.
+        seq2seq_dropout: The chance that training hides a token of the input's text from all attention.
+        dropout: T5's own dropout rate.
+        search: How answers are found.
+    """
+
+    backbone: str = "google-t5/t5-small"
+    objective: Literal["trie", "vocabulary"] = "trie"
+    evidence: bool = True
+    description_tokens: int | None = None
+    target_description_tokens: int = 10
+    relation_tokens: int = 12
+    compact: bool = True
+    soft_prompts: bool = True
+    seq2seq_dropout: float = 0.0
+    dropout: float = 0.0
+    search: Search = field(default_factory=Search)
+
+    def __post_init__(self) -> None:
+        require_range(0, None, description_tokens=self.description_tokens)
+        require_range(0, None, target_description_tokens=self.target_description_tokens)
+        require_range(1, None, relation_tokens=self.relation_tokens)
+        require_range(0, 1, seq2seq_dropout=self.seq2seq_dropout, dropout=self.dropout)
+        if self.evidence and self.objective != "trie":
+            raise KGFlatError("evidence needs the trie objective; with `vocabulary`, set evidence to false")
+        if self.evidence and self.search.method == "sample":
+            raise KGFlatError("sampling needs a model trained with evidence set to false")
+        if not self.search.constrained and self.objective != "vocabulary":
+            raise KGFlatError("unconstrained search needs a model trained with the `vocabulary` objective")
+
+    def adapted_to(self, graph: Graph) -> "Seq2SeqConfig":
+        """These settings with nothing left to a default that depends on the graph."""
+        if self.description_tokens is not None:
+            return self
+        dense = 2 * len(graph.train) >= _DENSE_DEGREE * len(graph.entities)
+        return replace(self, description_tokens=0 if dense else _SPARSE_GRAPH_DESCRIPTION_TOKENS)

@@ -1,0 +1,226 @@
+"""The seq2seq predictor: its parts, and how a batch of queries passes through them."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from kgflat.evidence import Evidence
+from kgflat.graph import Graph
+from kgflat.graph.queries import Examples
+from kgflat.models.predictor import LinkPredictor
+from kgflat.models.seq2seq.backbone import Backbone
+from kgflat.models.seq2seq.config import Seq2SeqConfig
+from kgflat.models.seq2seq.scorer import Prior, Scorer
+from kgflat.models.seq2seq.tree_decoder import TreeDecoder
+from kgflat.ragged import Grid, pick, sum_by
+from kgflat.search import Search, Trie, beam_ranks, beam_top_k, exact_ranks, exact_top_k
+from kgflat.text import PROMPTS, QueryLayout, TextTokenizer, Tokens, entity_targets
+
+_NAME_TOKENS = 64
+_SEARCH_BYTES = 2**30  # what one batch's decoder cache may take
+_NODES_PER_RESULT = 10  # generous: what exact search opens for each entity that it must find
+
+
+class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
+    """Answers a query by decoding entity codes with a T5, on top of the evidence if there is any."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        config: Seq2SeqConfig,
+        backbone: Backbone,
+        tokenizer: TextTokenizer,
+        spans: tuple[Tensor, Tensor],
+        trie: Trie,
+    ) -> None:
+        super().__init__(graph)
+        self.config, self.backbone, self.tokenizer, self.trie = config, backbone, tokenizer, trie
+        self.layout = QueryLayout(graph, tokenizer, *spans, prompts=config.soft_prompts)
+        relations = len(graph.relations)
+        self.prompts = nn.Parameter(torch.zeros(PROMPTS * relations * config.soft_prompts, backbone.width))
+        self.evidence = None
+        if config.evidence:
+            self.evidence = Evidence(graph.train, len(graph.entities), relations, graph.timeline is not None)
+        # Beside the evidence. At zero the network is not run at all.
+        self.network_weight = nn.Parameter(torch.zeros(()), requires_grad=config.evidence)
+
+    @classmethod
+    def pretrained(cls, graph: Graph, config: Seq2SeqConfig) -> Self:
+        """A predictor for this graph that has not been trained on it yet."""
+        config = config.adapted_to(graph)
+        backbone, tokenizer = Backbone.pretrained(config.backbone, config.dropout)
+
+        def encode(texts: tuple[str, ...], limit: int) -> list[list[int]]:
+            compacted = [re.sub(" (?=[,:])", "", text) for text in texts] if config.compact else texts
+            return tokenizer.encode(compacted, limit)
+
+        read, written = config.description_tokens or 0, config.target_description_tokens
+        names = encode(graph.entity_names, _NAME_TOKENS)
+        descriptions = encode(graph.entity_descriptions, max(read, written))
+        relations = [
+            name[-config.relation_tokens :] for name in encode(graph.relation_names, 4 * _NAME_TOKENS)
+        ]
+        entities = tokenizer.describe(names, descriptions, read)
+        spans = QueryLayout.pack(tokenizer.distinguish(entities) + tokenizer.distinguish(relations))
+        targets = entity_targets(tokenizer, tokenizer.describe(names, descriptions, written))
+        predictor = cls(
+            graph, config, backbone, tokenizer, spans, Trie.of(targets, config.objective == "trie")
+        )
+        if config.soft_prompts:
+            # The mean of the relation's words, which is all that a relation without facts will ever have.
+            relation, ids = predictor.layout.relation_tokens()
+            words = sum_by(backbone.embeddings.data[ids], relation, len(graph.relations))
+            counts = relation.bincount(minlength=len(words)).clamp_min(1)
+            predictor.prompts.data = (words / counts[:, None]).repeat_interleave(PROMPTS, dim=0)
+        return predictor
+
+    @property
+    def search(self) -> Search:
+        """How answers are found. It may be set on a trained model."""
+        return self.config.search
+
+    @search.setter
+    def search(self, search: Search) -> None:
+        self.config = replace(self.config, search=search)
+
+    @property
+    def rank_limit(self) -> int | None:
+        return None if self.search.method == "exact" else self.search.beams
+
+    def log_probs(self, examples: Examples, hide_answers: bool = False) -> Tensor:
+        query, answers = self.tensor(examples.owners), self.tensor(examples.answers)
+        if hide_answers and self.evidence is not None:
+            # The network reads a query once, but each answer has its own evidence, without that one fact.
+            scorer = self._scorer(examples.queries, hidden=(query, answers))
+            return scorer.log_probs(query, torch.arange(len(query), device=self.device), answers)
+        return self._scorer(examples.queries).log_probs(query, query, answers)
+
+    def top_k(self, queries: np.ndarray, allowed: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        scorer = self._scorer(queries, wanted=allowed)
+        if self.search.method == "exact":
+            return exact_top_k(scorer, allowed, k)
+        return beam_top_k(scorer, allowed, k, replace(self.search, beams=max(k, self.search.beams)))
+
+    def ranks(self, examples: Examples, rivals: Tensor, cap: int | None) -> Tensor:
+        query, answers = self.tensor(examples.owners), self.tensor(examples.answers)
+        if self.search.method == "exact":
+            wanted = rivals.index_put((query, answers), rivals.new_ones(()))
+            return exact_ranks(self._scorer(examples.queries, wanted=wanted), rivals, query, answers, cap)
+        # Each answer gets its own beams, or a query's answers would crowd each other out.
+        ranks = []
+        for part in torch.arange(len(query)).split(self.batch_size(cap)):
+            wanted = rivals[query[part]].scatter(1, answers[part, None], True)
+            scorer = self._scorer(examples.queries[examples.owners[part.numpy()]], wanted=wanted)
+            ranks.append(beam_ranks(scorer, wanted, answers[part], cap or self.search.beams, self.search))
+        return torch.cat(ranks)
+
+    def batch_size(self, results: int | None) -> int:
+        if not self.search.constrained:
+            return 1  # every beam has a child for every token of the vocabulary
+        height, inner_nodes = self.trie.paths.shape[1], len(self.trie) - len(self.graph.entities)
+        if self.search.method != "exact":
+            nodes = max(self.search.beams, results or 0) * height
+        else:
+            each = _NODES_PER_RESULT if self.config.objective == "trie" else _NODES_PER_RESULT * height
+            nodes = inner_nodes if results is None else min(inner_nodes, each * results)
+        node_bytes = 2 * 4 * len(self.backbone.decoder) * self.backbone.width
+        return max(1, min(super().batch_size(results), _SEARCH_BYTES // (nodes * node_bytes)))
+
+    def ffn_sites(self) -> dict[str, nn.Module]:
+        stacks = {"encoder": self.backbone.encoder, "decoder": self.backbone.decoder}
+        return {
+            f"{side}.{i}": block.layer[-1] for side, stack in stacks.items() for i, block in enumerate(stack)
+        }
+
+    @property
+    def has_evidence(self) -> bool:
+        return self.evidence is not None
+
+    @contextmanager
+    def evidence_alone(self) -> Iterator[None]:
+        weight = self.network_weight.data
+        self.network_weight.data = torch.zeros_like(weight)
+        try:
+            yield
+        finally:
+            self.network_weight.data = weight
+
+    def embed(self, tokens: Tokens) -> Tensor:
+        """The encoder's input vectors, `[tokens, width]`."""
+        words = pick(self.backbone.embeddings, tokens.ids.clamp_min(0))
+        is_prompt = (tokens.ids < 0).nonzero()[:, 0]
+        return words.index_copy(0, is_prompt, pick(self.prompts, -1 - tokens.ids[is_prompt]))
+
+    def visible(self, tokens: Tokens) -> Tensor:
+        """Which input positions seq2seq dropout leaves to be attended to, `[tokens]`."""
+        rate = self.config.seq2seq_dropout if self.training else 0.0
+        return ~tokens.is_text | (torch.rand(len(tokens.ids), device=self.device) >= rate if rate else True)
+
+    def _scorer(
+        self, queries: np.ndarray, wanted: Tensor | None = None, hidden: tuple[Tensor, Tensor] | None = None
+    ) -> Scorer:
+        decoder = None
+        if self.evidence is None or self.training or bool(self.network_weight != 0):
+            tokens = Tokens(*(field.to(self.device) for field in self.layout(queries)))
+            grid = Grid.of_lists(tokens.query, len(queries))
+            memory = self.backbone.encode(self.embed(tokens), grid, self.visible(tokens))
+            decoder = TreeDecoder(self.backbone, memory)
+        return Scorer(
+            self.trie,
+            self.backbone,
+            decoder,
+            self._prior(self.tensor(queries), hidden),
+            queries=len(queries),
+            end_token=self.tokenizer.end_of_answer,
+            over_vocabulary=self.config.objective == "vocabulary",
+            wanted=wanted,
+        )
+
+    def _prior(self, queries: Tensor, hidden: tuple[Tensor, Tensor] | None) -> Prior | None:
+        if self.evidence is None:
+            return None
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            if hidden is None:
+                mass, known, informed = self.evidence(queries)
+            else:
+                query, answers = hidden
+                # The network alone answers for a relation without facts, so it must practise that.
+                rate = self.evidence.mute_rate if self.training else 0.0
+                muted = torch.rand(len(queries), device=self.device) < rate
+                mass, known, informed = self.evidence(queries[query], answers, muted[query])
+                known = torch.zeros_like(known)
+        return Prior(mass, torch.where(informed, self.network_weight, 1.0), known)
+
+    def write(self, folder: Path) -> None:
+        settings = {"config": asdict(self.config), "architecture": self.backbone.architecture}
+        (folder / "seq2seq.json").write_text(json.dumps(settings, indent=2), encoding="utf-8")
+        (folder / "tokenizer.json").write_text(self.tokenizer.definition, encoding="utf-8")
+        (folder / "codes.marisa").write_bytes(self.trie.codes.tobytes())
+        spans = {"ids": self.layout.ids, "lengths": self.layout.lengths}
+        safetensors.torch.save_file(spans, folder / "spans.safetensors")
+        safetensors.torch.save_file(self.state_dict(), folder / "weights.safetensors")
+
+    @classmethod
+    def read(cls, folder: Path, graph: Graph) -> Self:
+        settings: dict[str, Any] = json.loads((folder / "seq2seq.json").read_bytes())
+        config = Seq2SeqConfig(**settings["config"] | {"search": Search(**settings["config"]["search"])})
+        spans = safetensors.torch.load_file(folder / "spans.safetensors")
+        predictor = cls(
+            graph,
+            config,
+            Backbone(settings["architecture"], config.dropout),
+            TextTokenizer((folder / "tokenizer.json").read_text(encoding="utf-8")),
+            (spans["ids"], spans["lengths"]),
+            Trie.from_bytes((folder / "codes.marisa").read_bytes()),
+        )
+        predictor.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"), assign=True)
+        return predictor

@@ -1,0 +1,74 @@
+"""How much training the user allowed, and how much of it is spent."""
+
+import math
+import time
+from datetime import timedelta
+from typing import Any
+
+import pytorch_lightning as pl
+
+from kgflat.errors import KGFlatError
+
+_FIRST_RESERVE = 0.05  # of the time limit, until a validation has been timed
+_CLOSING_SECONDS = 2.0  # to load the kept model again and exit
+
+
+def seconds_of(duration: str | timedelta | dict[str, int] | None) -> float | None:
+    """The length of a duration in one of the forms that Lightning takes."""
+    if duration is None:
+        return None
+    try:
+        if isinstance(duration, str):
+            days, hours, minutes, seconds = map(int, duration.split(":"))
+            length = timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
+        else:
+            length = timedelta(**duration) if isinstance(duration, dict) else duration
+    except (TypeError, ValueError):
+        raise KGFlatError(f"max_time must be DD:HH:MM:SS, such as 00:00:10:00, not {duration!r}") from None
+    if length <= timedelta(0):
+        raise KGFlatError(f"max_time must be positive, not {duration!r}")
+    return length.total_seconds()
+
+
+class Budget(pl.Callback):
+    """Ends training, with a last validation, when time, steps or epochs run out.
+
+    Unlike Lightning's timer, the time limit covers preparation, that last validation and saving.
+    """
+
+    def __init__(self, seconds: float | None = None, started: float | None = None) -> None:
+        """`started` is the `time.monotonic()` from which the limit counts."""
+        self.seconds = seconds
+        self._started = time.monotonic() if started is None else started
+        self._reserve = _FIRST_RESERVE * (seconds or 0)
+        self._steps = math.inf
+        self._validated = False
+        self._training_started = self._last_mark = self._started
+        self.spent = 0.0  # from 0 to 1, by whichever limit is nearest
+
+    def seconds_left(self) -> float:
+        return math.inf if self.seconds is None else self._started + self.seconds - time.monotonic()
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        steps = trainer.estimated_stepping_batches
+        self._steps = steps if steps > 0 else math.inf
+        self._training_started = self._last_mark = time.monotonic()
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *args: Any) -> None:
+        now = time.monotonic()
+        # The next step takes about as long as this one did, and must fit too.
+        left = self.seconds_left() - self._reserve - _CLOSING_SECONDS - (now - self._last_mark)
+        used, self._last_mark = now - self._training_started, now
+        by_time = used / (used + left) if left > 0 else 1.0
+        self.spent = min(1.0, max(by_time, trainer.global_step / self._steps))
+        if self.spent >= 1:
+            trainer.should_stop = True
+
+    def on_train_batch_start(self, *args: Any) -> None:
+        now = time.monotonic()
+        if self._validated:
+            self._reserve, self._validated = 1.1 * (now - self._last_mark), False
+        self._last_mark = now
+
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._validated = trainer.state.fn == "fit" and not trainer.sanity_checking

@@ -1,0 +1,89 @@
+"""Batches of queries with their answers."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch.utils.data import DataLoader
+
+from kgflat.errors import KGFlatError, require_range
+from kgflat.graph import Graph, GraphSource, load_graph
+from kgflat.graph.queries import AnswerIndex, Examples, distinct, examples_of, sample, without
+
+VALIDATION_QUERIES = 1000
+
+
+class GraphData(pl.LightningDataModule):
+    """A graph's training and validation queries."""
+
+    def __init__(
+        self,
+        graph: str | None = None,
+        batch_size: int = 32,
+        max_answers: int = 32,
+        validation_queries: int | None = None,
+    ) -> None:
+        """
+        Args:
+            graph: A benchmark's name, `world`, a folder or a file.
+            batch_size: Queries in a training step.
+            max_answers: How many of a query's answers share one pass; a query with more is repeated.
+                1 trains fact by fact, as the paper does.
+            validation_queries: The size of the validation sample. By default 1000, or fewer under a short
+                time limit. With 0 the last model is kept.
+        """
+        super().__init__()
+        require_range(1, None, batch_size=batch_size, max_answers=max_answers)
+        require_range(0, None, validation_queries=validation_queries)
+        self.source: GraphSource | None = graph
+        self.batch_size, self.max_answers, self.validation_queries = (
+            batch_size,
+            max_answers,
+            validation_queries,
+        )
+
+    @cached_property
+    def graph(self) -> Graph:
+        if self.source is None:
+            raise KGFlatError("name a graph with --data.graph, for example --data.graph world")
+        return load_graph(self.source)
+
+    @cached_property
+    def training(self) -> Examples:
+        return Examples.group(examples_of(distinct(self.graph.train)), self.max_answers)
+
+    @cached_property
+    def validation(self) -> Examples:
+        """A fixed sample of the validation facts that are in no other split."""
+        graph = self.graph
+        rows = examples_of(without(graph.valid, np.concatenate([graph.train, graph.test])), graph.directions)
+        limit = VALIDATION_QUERIES if self.validation_queries is None else self.validation_queries
+        return Examples.group(sample(rows, limit, seed=0))
+
+    @cached_property
+    def true_answers(self) -> AnswerIndex:
+        """What validation filters by. Test facts are not among it, so they cannot sway the choice of model."""
+        return AnswerIndex(np.concatenate([self.graph.train, self.graph.valid]), len(self.graph.entities))
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        queries: Any = range(len(self.training.queries))
+        # Its own generator, so that the order does not depend on what else drew random numbers.
+        generator = torch.Generator().manual_seed(torch.initial_seed())
+        return DataLoader(
+            queries, self.batch_size, shuffle=True, collate_fn=self.training.take, generator=generator
+        )
+
+    def val_dataloader(self) -> Iterable[Examples]:
+        assert self.trainer is not None
+        module: Any = self.trainer.lightning_module
+        queries: Any = range(len(self.validation.queries))
+        return DataLoader(queries, module.validation_batch_size, collate_fn=self.validation.take)
+
+    def transfer_batch_to_device(
+        self, batch: Examples, device: torch.device, dataloader_idx: int
+    ) -> Examples:
+        """A batch is a few small arrays, which the predictor moves itself."""
+        return batch

@@ -1,0 +1,108 @@
+"""The LightningModule that trains a seq2seq predictor."""
+
+import math
+from typing import Any, Literal
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+from torchmetrics import MetricCollection
+
+from kgflat.errors import KGFlatError, require_range
+from kgflat.evaluation import RANK_CAP, filtered_ranks
+from kgflat.graph import Graph
+from kgflat.graph.queries import AnswerIndex, Examples
+from kgflat.metrics import HitsAtK, MeanReciprocalRank
+from kgflat.models import Seq2SeqConfig, Seq2SeqPredictor
+from kgflat.training.budget import Budget
+
+# An untrained network at 0.3 wrecks the evidence's ranking, and at zero it would get no gradient.
+_FIRST_NETWORK_WEIGHT = 0.05
+_NETWORK_WEIGHT_RATE = 0.01
+
+
+class CompletionModule(pl.LightningModule):
+    """Trains the network of a seq2seq predictor, on top of evidence that was fitted before."""
+
+    predictor: Seq2SeqPredictor
+    budget: Budget
+    true_answers: AnswerIndex
+
+    def __init__(
+        self,
+        learning_rate: float = 7e-4,
+        embedding_rate_scale: float = 100.0,
+        warmup_steps: int = 20,
+        schedule: Literal["linear", "constant"] = "linear",
+        evidence_steps: int | None = None,
+        **predictor: Any,
+    ) -> None:
+        """
+        Args:
+            learning_rate: Adam's peak rate.
+            embedding_rate_scale: Multiplies the rate of embeddings and prompts, which in T5 are large.
+            warmup_steps: Steps over which the rate rises to its peak.
+            schedule: `linear` falls to zero at the end of the budget, be it time, steps or epochs.
+            evidence_steps: Steps for fitting the evidence. By default they follow the graph and the budget.
+        """
+        super().__init__()
+        require_range(0, None, learning_rate=learning_rate, embedding_rate_scale=embedding_rate_scale)
+        require_range(0, None, warmup_steps=warmup_steps, evidence_steps=evidence_steps)
+        self.config = Seq2SeqConfig(**predictor)
+        self.learning_rate, self.embedding_rate_scale = learning_rate, embedding_rate_scale
+        self.warmup_steps, self.schedule, self.evidence_steps = warmup_steps, schedule, evidence_steps
+        self.examples_seen = 0
+
+    def prepare(self, graph: Graph, true_answers: AnswerIndex, budget: Budget) -> None:
+        """Build the predictor for this graph. `true_answers` are what validation filters by."""
+        self.predictor = Seq2SeqPredictor.pretrained(graph, self.config)
+        self.true_answers, self.budget = true_answers, budget
+        self.rank_cap = min(RANK_CAP, self.predictor.rank_limit or RANK_CAP)
+        self.validation_batch_size = self.predictor.batch_size(self.rank_cap)
+        hits = {f"hits@{k}": HitsAtK(k) for k in (1, 10) if k <= self.rank_cap}
+        self.metrics = MetricCollection({"mrr": MeanReciprocalRank(self.rank_cap), **hits}, prefix="val/")
+
+    def on_train_start(self) -> None:
+        if self.predictor.has_evidence:
+            self.predictor.network_weight.data.fill_(_FIRST_NETWORK_WEIGHT)
+
+    def training_step(self, batch: Examples, batch_idx: int) -> Tensor:
+        loss = -self.predictor.log_probs(batch, hide_answers=True).mean()
+        if not math.isfinite(loss.item()):
+            raise KGFlatError(
+                f"the loss is {loss.item()} at step {self.global_step}; lower the learning rate"
+            )
+        self.examples_seen += len(batch)
+        self.log("train/loss", loss, prog_bar=True, batch_size=len(batch))
+        logged = {
+            "train/examples": float(self.examples_seen),
+            "train/rate": self.learning_rate * self._rate(),
+        }
+        if self.predictor.has_evidence:
+            logged["train/network_weight"] = self.predictor.network_weight.item()
+        self.log_dict(logged, batch_size=len(batch))
+        return loss
+
+    def validation_step(self, batch: Examples, batch_idx: int) -> None:
+        self.metrics.update(filtered_ranks(self.predictor, batch, self.true_answers, self.rank_cap))
+
+    def on_validation_epoch_end(self) -> None:
+        for name, value in self.metrics.compute().items():
+            self.log(name, value, prog_bar=name == "val/mrr")
+        self.metrics.reset()
+
+    def configure_optimizers(self) -> Any:
+        predictor, backbone = self.predictor, self.predictor.backbone
+        tables = [table for table in (backbone.embeddings, predictor.prompts) if table.numel()]
+        groups = [
+            {"params": [p for p in backbone.parameters() if p is not backbone.embeddings]},
+            {"params": tables, "lr": self.learning_rate * self.embedding_rate_scale},
+            {"params": [predictor.network_weight], "lr": _NETWORK_WEIGHT_RATE},
+        ]
+        optimizer = torch.optim.Adam(groups, lr=self.learning_rate, fused=True)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: self._rate())
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def _rate(self) -> float:
+        warmup = min(1.0, (self.global_step + 1) / max(1, self.warmup_steps))
+        return warmup * (1 - self.budget.spent if self.schedule == "linear" else 1.0)

@@ -1,0 +1,44 @@
+import os
+
+import pytest
+import torch
+from tiny import random_graph, save_backbone
+
+import kgflat
+from kgflat.models import Seq2SeqConfig, Seq2SeqPredictor
+
+os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+# Tensors this small gain nothing from threads, and lose much on a busy machine.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    return save_backbone(tmp_path_factory.mktemp("tied"))
+
+
+@pytest.fixture(scope="session")
+def untied_backbone(tmp_path_factory):
+    return save_backbone(tmp_path_factory.mktemp("untied"), tied=False)
+
+
+@pytest.fixture
+def build(backbone):
+    """Makes an untrained predictor whose network has a say."""
+
+    def build(graph=None, **settings):
+        torch.manual_seed(0)
+        config = Seq2SeqConfig(**{"backbone": backbone, "description_tokens": 4} | settings)
+        predictor = Seq2SeqPredictor.pretrained(graph or random_graph(), config)
+        predictor.network_weight.data.fill_(0.7)
+        return predictor.eval()
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def world_run(backbone, tmp_path_factory):
+    """A run that tests only read."""
+    run = tmp_path_factory.mktemp("runs") / "world"
+    kgflat.fit("world", run, backbone=backbone, max_steps=6, data={"validation_queries": 40})
+    return run
