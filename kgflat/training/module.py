@@ -63,8 +63,16 @@ class CompletionModule(pl.LightningModule):
         self.metrics = MetricCollection({"mrr": MeanReciprocalRank(self.rank_cap), **hits}, prefix="val/")
 
     def on_train_start(self) -> None:
+        backbone = self.predictor.backbone
+        backbone.sparse_gradients = True
+        for table in (backbone.embeddings, backbone.head):
+            if table is not None:
+                table.grad = torch.zeros_like(table)
         if self.predictor.has_evidence:
             self.predictor.network_weight.data.fill_(_FIRST_NETWORK_WEIGHT)
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
+        optimizer.zero_grad(set_to_none=False)  # the token tables keep their dense gradients
 
     def training_step(self, batch: Examples, batch_idx: int) -> Tensor:
         loss = -self.predictor.log_probs(batch, hide_answers=True).mean()

@@ -48,6 +48,9 @@ class Backbone(nn.Module):
         self.width: int = architecture["d_model"]
         self.start_token: int = architecture["start_token"]
         self.dropout = nn.Dropout(dropout)
+        # For a trainer that keeps a dense `.grad` on the token tables. Each look-up then adds only its own
+        # rows to it, where it would otherwise allocate and fill a whole table.
+        self.sparse_gradients = False
 
         def stack(layers: int, is_decoder: bool) -> nn.ModuleList:
             settings = {name: architecture[name] for name in _ARCHITECTURE}
@@ -86,6 +89,9 @@ class Backbone(nn.Module):
         backbone.load_state_dict(weights, assign=True)
         return backbone, tokenizer
 
+    def embed(self, tokens: Tensor) -> Tensor:
+        return nn.functional.embedding(tokens, self.embeddings, sparse=self.sparse_gradients)
+
     def encode(self, inputs: Tensor, grid: Grid, visible: Tensor) -> Memory:
         """Encode input vectors `[tokens, width]`. No attention falls on a token that is not `visible`."""
         mask = (~grid.pad(visible))[:, None, None] * MASKED
@@ -104,7 +110,8 @@ class Backbone(nn.Module):
         head = self.embeddings if self.head is None else self.head
         if self.architecture["scaled_outputs"]:
             states = states * self.width**-0.5
-        return (states @ (head if tokens is None else head.index_select(0, tokens)).T).float()
+        rows = head if tokens is None else nn.functional.embedding(tokens, head, sparse=self.sparse_gradients)
+        return (states @ rows.T).float()
 
 
 def attend(attention: Any, states: Tensor, grid: Grid, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:

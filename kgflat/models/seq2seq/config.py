@@ -8,7 +8,7 @@ from kgflat.graph import Graph
 from kgflat.search import Search
 
 _DENSE_DEGREE = 16
-_SPARSE_GRAPH_DESCRIPTION_TOKENS = 24
+_SPARSE_GRAPH_DESCRIPTION_TOKENS = 20
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Seq2SeqConfig:
         objective: `trie` takes each softmax over the children of a trie node, on codes without forced
             tokens. `vocabulary` is the paper's: over all tokens, on whole targets.
         evidence: Whether the training graph around a query adds to the network's logits.
-        description_tokens: How much of the query entity's description is read. By default 24, and none on
+        description_tokens: How much of the query entity's description is read. By default 20, and none on
             a graph with 16 edges or more to an entity, where more examples teach more than longer ones.
         target_description_tokens: How much of its description follows an answer's name. Under the trie
             objective, it only tells apart entities that share a name.

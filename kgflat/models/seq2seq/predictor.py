@@ -156,7 +156,7 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
 
     def embed(self, tokens: Tokens) -> Tensor:
         """The encoder's input vectors, `[tokens, width]`."""
-        words = pick(self.backbone.embeddings, tokens.ids.clamp_min(0))
+        words = self.backbone.embed(tokens.ids.clamp_min(0))
         is_prompt = (tokens.ids < 0).nonzero()[:, 0]
         return words.index_copy(0, is_prompt, pick(self.prompts, -1 - tokens.ids[is_prompt]))
 

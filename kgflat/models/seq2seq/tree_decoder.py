@@ -35,10 +35,10 @@ class TreeDecoder:
         self._parents = torch.cat([self._parents, parent])
         paths, by_path = self._paths(first)
         bias = self._bias(paths, by_path.columns)
-        by_query = Grid.of_lists(query, self._memory.grid.rows)
+        active, by_query = self._active_queries(query)
         slots = paths.clamp_min(0).flatten()
 
-        states = backbone.dropout(pick(backbone.embeddings, token))
+        states = backbone.dropout(backbone.embed(token))
         for index, block in enumerate(backbone.decoder):
             layer, attention = block.layer[0], block.layer[0].SelfAttention
             normed = layer.layer_norm(states)
@@ -49,12 +49,24 @@ class TreeDecoder:
             states = states + layer.dropout(attend(attention, normed, by_path, keys, values, bias))
 
             layer = block.layer[1]
-            keys, values = self._cross[index]
+            keys, values, mask = (part[active] for part in (*self._cross[index], self._memory.mask))
             normed = layer.layer_norm(states)
-            read = attend(layer.EncDecAttention, normed, by_query, keys, values, self._memory.mask)
+            read = attend(layer.EncDecAttention, normed, by_query, keys, values, mask)
             states = block.layer[2](states + layer.dropout(read))
         output: Tensor = backbone.dropout(backbone.decoder_norm(states))
         return output
+
+    def _active_queries(self, query: Tensor) -> tuple[Tensor | slice, Grid]:
+        """The queries whose memory is read, and the nodes' places among them.
+
+        The last rounds of a search open many nodes for few queries. Copying out those queries' keys and values
+        then costs less than attending from the padding of all the others.
+        """
+        queries = self._memory.grid.rows
+        active, row = torch.unique_consecutive(query, return_inverse=True)
+        if 2 * len(active) > queries:
+            return slice(None), Grid.of_lists(query, queries)
+        return active, Grid.of_lists(row, len(active))
 
     def _paths(self, first: int) -> tuple[Tensor, Grid]:
         """Paths `[tips, length]` from each new tip back to its root, then -1; and each new node's place."""
