@@ -49,7 +49,6 @@ def fit(
         "out": out,
         "seed_everything": seed,
         "device": device and str(device),
-        "data.graph": graph if isinstance(graph, str | os.PathLike) else None,
         "model.backbone": backbone,
         "trainer.max_time": max_time,
         "trainer.max_steps": max_steps,

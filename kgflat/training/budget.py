@@ -44,6 +44,7 @@ class Budget(pl.Callback):
         self._steps = math.inf
         self._validated = False
         self._training_started = self._last_mark = self._started
+        self.seconds_in_steps = 0.0
         self.spent = 0.0  # from 0 to 1, by whichever limit is nearest
 
     def seconds_left(self) -> float:
@@ -57,7 +58,9 @@ class Budget(pl.Callback):
     def on_train_batch_end(self, trainer: pl.Trainer, *args: Any) -> None:
         now = time.monotonic()
         # The next step takes about as long as this one did, and must fit too.
-        left = self.seconds_left() - self._reserve - _CLOSING_SECONDS - (now - self._last_mark)
+        step_seconds = now - self._last_mark
+        self.seconds_in_steps += step_seconds
+        left = self.seconds_left() - self._reserve - _CLOSING_SECONDS - step_seconds
         used, self._last_mark = now - self._training_started, now
         by_time = used / (used + left) if left > 0 else 1.0
         self.spent = min(1.0, max(by_time, trainer.global_step / self._steps))

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from importlib.metadata import version
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -136,11 +137,12 @@ class FitCommand(LightningCLI):
         module, data, trainer = self.model, self.datamodule, self.trainer
         if graph is not None:
             data.source = graph
+            self.config.data.graph = str(graph) if isinstance(graph, str | PathLike) else None
         module.prepare(data.graph, data.true_answers, self.budget)
-        self._record_provenance()
         if not len(data.validation):
             trainer.limit_val_batches = 0
         with _quiet_lightning():
+            self._record_provenance()
             if module.predictor.has_evidence:
                 self._fit_evidence()
                 if trainer.limit_val_batches:
@@ -168,7 +170,7 @@ class FitCommand(LightningCLI):
     def _record_provenance(self) -> None:
         predictor = self.model.predictor
         self.config.model.description_tokens = predictor.config.description_tokens
-        config = json.loads(self.parser.dump(self.config, format="json"))
+        config = json.loads(self.parser.dump(self.config, format="json", skip_none=False))
         # Reusing a run's config must never replace that run.
         del config["out"], config["overwrite"], config["device"]
         versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}

@@ -63,13 +63,15 @@ class CompletionModule(pl.LightningModule):
         self.metrics = MetricCollection({"mrr": MeanReciprocalRank(self.rank_cap), **hits}, prefix="val/")
 
     def on_train_start(self) -> None:
-        backbone = self.predictor.backbone
-        backbone.sparse_gradients = True
-        for table in (backbone.embeddings, backbone.head):
-            if table is not None:
-                table.grad = torch.zeros_like(table)
+        self.predictor.backbone.sparse_gradients = True
         if self.predictor.has_evidence:
             self.predictor.network_weight.data.fill_(_FIRST_NETWORK_WEIGHT)
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        for table in (self.predictor.backbone.embeddings, self.predictor.backbone.head):
+            if table is not None and table.grad is None:
+                table.grad = torch.zeros_like(table)
+        super().backward(loss, *args, **kwargs)
 
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
         optimizer.zero_grad(set_to_none=False)  # the token tables keep their dense gradients
@@ -80,12 +82,14 @@ class CompletionModule(pl.LightningModule):
             raise KGFlatError(
                 f"the loss is {loss.item()} at step {self.global_step}; lower the learning rate"
             )
-        self.examples_seen += len(batch)
+        earlier, self.examples_seen = self.examples_seen, self.examples_seen + len(batch)
         self.log("train/loss", loss, prog_bar=True, batch_size=len(batch))
         logged = {
             "train/examples": float(self.examples_seen),
             "train/rate": self.learning_rate * self._rate(),
         }
+        if self.budget.seconds_in_steps:
+            logged["train/examples_per_second"] = earlier / self.budget.seconds_in_steps
         if self.predictor.has_evidence:
             logged["train/network_weight"] = self.predictor.network_weight.item()
         self.log_dict(logged, batch_size=len(batch))

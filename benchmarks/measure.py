@@ -1,0 +1,36 @@
+"""Runs a command as a user would, and measures it from outside."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+KGFLAT = Path(sys.executable).with_name("kgflat")
+
+
+class Measured(NamedTuple):
+    output: str
+    started: float  # time.time()
+    seconds: float
+    peak_gigabytes: float
+    first_step_seconds: float | None  # when a progress bar first showed a finished step
+
+
+def measure(*command: object) -> Measured:
+    started, first_step, progress = time.time(), None, b""
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen([str(part) for part in command], stdout=output, stderr=subprocess.PIPE)
+        assert process.stderr is not None
+        while chunk := os.read(process.stderr.fileno(), 4096):
+            progress = progress[-2000:] + chunk
+            if first_step is None and b"step=" in progress:
+                first_step = time.time() - started
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise SystemExit(f"{command} failed:\n{progress.decode(errors='replace')}")
+        output.seek(0)
+        gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+        return Measured(output.read(), started, time.time() - started, gigabytes, first_step)

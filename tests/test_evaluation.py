@@ -1,0 +1,134 @@
+"""`evaluate` against ranks worked out from every entity's score."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from oracles import PAPER, all_scores
+from tiny import random_graph
+
+from kgflat import KGFlatError, Search, evaluate
+from kgflat.search import TIE
+
+
+def plain_ranks(model, direction, among=None):
+    """Each test fact's filtered rank, keyed by the fact in the user's ids."""
+    graph, asks_head = model.graph, direction == "head"
+    true = {tuple(fact) for split in (graph.train, graph.valid, graph.test) for fact in split.tolist()}
+    ranks = {}
+    for (head, relation, tail, tick), fact in zip(graph.test.tolist(), graph.facts("test"), strict=True):
+        given, answer = (tail, head) if asks_head else (head, tail)
+        (scores,) = all_scores(model, np.array([(given, 2 * relation + asks_head, tick)]))
+        rivals = [
+            other
+            for other in among or range(len(scores))
+            if ((other, relation, tail, tick) if asks_head else (head, relation, other, tick)) not in true
+        ]
+        if among is None or answer in among:
+            ranks[fact] = 1 + int((scores[rivals] >= scores[answer] - TIE).sum())
+    return ranks
+
+
+def mrr(ranks, cap=10**9):
+    return pytest.approx(np.mean([(rank <= cap) / rank for rank in ranks]))
+
+
+@pytest.mark.parametrize("temporal", [False, True])
+def test_figures_and_ranks_file_follow_from_the_scores(build, tmp_path, temporal):
+    model = build(random_graph(temporal=temporal))
+    expected = {direction: plain_ranks(model, direction) for direction in ("tail", "head")}
+    every = [rank for ranks in expected.values() for rank in ranks.values()]
+
+    report = evaluate(model, rank_cap=10, ranks_file=tmp_path / "ranks.jsonl")
+    assert (report["mrr"], report["rank_cap"], report["queries"]) == (mrr(every, 10), 10, 60)
+    assert report["hits@3"] == pytest.approx(np.mean(np.array(every) <= 3))
+    assert report["by_direction"]["head"]["mrr"] == mrr(expected["head"].values(), 10)
+    of_r1 = [rank for ranks in expected.values() for fact, rank in ranks.items() if fact[1] == "r1"]
+    assert report["by_relation"]["r1"]["mrr"] == mrr(of_r1, 10)
+    records = [json.loads(line) for line in (tmp_path / "ranks.jsonl").read_text().splitlines()]
+    assert len(records) == 60
+    for record in records:
+        *fact, direction, rank = record.values()
+        assert rank == (expected[direction][tuple(fact)] if expected[direction][tuple(fact)] <= 10 else None)
+
+    uncapped = evaluate(model, rank_cap=None)
+    assert (uncapped["mrr"], uncapped["rank_cap"]) == (mrr(every), None)
+    assert report["mrr"] < uncapped["mrr"] < report["mrr_upper_bound"]
+    assert evaluate(model, rank_cap=10, relations="r1")["mrr"] == mrr(of_r1, 10)
+
+
+def test_candidates_and_direction_restrict_the_ranking(build):
+    model = build()
+    expected = plain_ranks(model, "head", among=range(0, 40, 2))
+    report = evaluate(model, direction="head", candidates=model.graph.entities[::2])
+    assert (report["mrr"], report["queries"]) == (mrr(expected.values()), len(expected))
+
+
+def test_the_graph_protocol_sets_the_default_direction(build):
+    model = build(replace(random_graph(), directions=("tail",)))
+    assert list(evaluate(model)["by_direction"]) == ["tail"]
+    assert list(evaluate(model, direction="both")["by_direction"]) == ["tail", "head"]
+
+
+def test_the_evidence_alone_is_the_evidence_and_leaves_the_model_unchanged(build):
+    model = build()
+    report = evaluate(model, direction="tail")
+    queries = torch.tensor(model.graph.test[:, [0, 1, 3]]) * torch.tensor([1, 2, 1])
+    assert model.network_weight.item() == pytest.approx(0.7)
+    with torch.no_grad(), model.evidence_alone():
+        mass, known, _ = model.evidence(queries)
+        scores = all_scores(model, queries.numpy()).exp().masked_fill(known, 0)
+        assert report["evidence_alone"]["mrr"] == mrr(plain_ranks(model, "tail").values())
+    torch.testing.assert_close(scores / scores.sum(1, keepdim=True), mass / mass.sum(1, keepdim=True))
+    assert report["evidence_alone"]["mrr"] != report["mrr"]
+    assert "evidence_alone" not in evaluate(build(evidence=False))
+
+
+def test_ties_never_favour_the_answer(build):
+    graph = random_graph()
+    # The evidence has nothing to say about a relation without training facts, so all 40 entities tie.
+    model = build(replace(graph, train=graph.train[graph.train[:, 1] < 2], valid=[], test=[(0, 2, 1, 0)]))
+    assert evaluate(model, rank_cap=None)["evidence_alone"]["mrr"] == pytest.approx(1 / 40)
+
+
+def test_repeated_facts_and_training_facts_do_not_inflate_a_score(build):
+    graph = random_graph()
+    padded = replace(graph, test=np.concatenate([graph.test, graph.test[:4], graph.train[:6]]))
+    assert evaluate(build(padded)) == evaluate(build(graph)) | {"skipped_facts": 10}
+
+
+def test_a_sample_is_seeded_and_random_and_has_standard_errors(build):
+    model = build()
+    report = evaluate(model, limit=20)
+    assert report == evaluate(model, limit=20) != evaluate(model, limit=20, seed=1)
+    assert (report["queries"], len(report["by_direction"])) == (20, 2)
+    assert report["mrr_se"] > 0
+    assert "mrr_se" not in evaluate(model, limit=1000)
+
+
+def test_facts_of_ones_own_stand_in_for_the_split(build):
+    model = build()
+    assert evaluate(model, facts=model.graph.facts("valid")) == evaluate(model, "valid")
+
+
+def test_beams_cap_the_rank(build):
+    assert evaluate(build(**PAPER, search=Search("beam", 5)), rank_cap=None)["rank_cap"] == 5
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"split": "dev"}, "unknown split"),
+        ({"split": "valid"}, "there are no facts"),
+        ({"limit": 0}, "limit must be at least 1"),
+        ({"rank_cap": 0}, "rank_cap must be at least 1"),
+        ({"direction": "left"}, "unknown direction"),
+        ({"relations": []}, "none matches"),
+        ({"candidates": []}, "candidates is empty"),
+    ],
+)
+def test_bad_options_name_their_cause(build, options, cause):
+    with pytest.raises(KGFlatError, match=cause):
+        evaluate(build(replace(random_graph(), valid=[])), **options)

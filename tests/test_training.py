@@ -1,0 +1,160 @@
+"""`fit`: budgets, schedules, the model that is kept, logs and recipes."""
+
+import csv
+import itertools
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from tiny import random_graph
+
+import kgflat
+from kgflat import KGFlatError
+from kgflat.graph import BENCHMARKS
+from kgflat.training import CompletionModule
+
+RECIPES = sorted((Path(__file__).parents[1] / "experiments").rglob("*.yaml"))
+NO_EVIDENCE = {"evidence": False}
+
+
+@pytest.fixture
+def fit(backbone, tmp_path):
+    def fit(graph=None, out="run", **options):
+        return kgflat.fit(graph or random_graph(), tmp_path / out, **{"backbone": backbone} | options)
+
+    return fit
+
+
+def logged(run, key):
+    with (run / "logs" / "version_0" / "metrics.csv").open() as file:
+        return [float(row[key]) for row in csv.DictReader(file) if row[key]]
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
+def test_every_recipe_runs_two_steps(fit, recipe):
+    name = yaml.safe_load(recipe.read_text()).get("data", {}).get("graph", "UMLS")
+    assert name in BENCHMARKS
+    graph = random_graph(temporal=name == "ICEWS14", held_out=3)
+    assert fit(graph, config=recipe, max_steps=2).provenance["kept"]["step"] in (1, 2)
+
+
+def test_the_evidence_learns_a_rule(fit):
+    # Relation 1 is relation 0 taken twice.
+    parent = np.random.default_rng(0).permutation(150)
+    steps = [(child, 0, parent[child], 0) for child in range(150)]
+    jumps = [(child, 1, parent[parent[child]], 0) for child in range(150)]
+    graph = replace(random_graph(entities=150), train=steps + jumps[30:], valid=[], test=jumps[:30])
+    assert kgflat.evaluate(fit(graph, max_steps=10))["evidence_alone"]["mrr"] > 0.95
+
+
+def test_the_network_learns_its_facts(fit, untied_backbone):
+    graph = random_graph(entities=12, facts=20, held_out=0)
+    settings = NO_EVIDENCE | {"learning_rate": 0.01, "embedding_rate_scale": 1}
+    assert (
+        kgflat.evaluate(fit(graph, backbone=untied_backbone, max_steps=150, model=settings), "train")["mrr"]
+        > 0.9
+    )
+
+
+def test_the_network_alone_answers_for_a_relation_without_facts(build):
+    graph = random_graph()
+    graph = replace(graph, train=graph.train[graph.train[:, 1] < 2])
+    model = build(graph)
+    facts = [("e0", relation, "e1") for relation in ("r0", "r2")]
+    before = model.score(facts)
+    model.network_weight.data.fill_(0.2)
+    assert [old == new for old, new in zip(before, model.score(facts), strict=True)] == [False, True]
+    assert (model.evidence.mute_rate, build().evidence.mute_rate) == (0.5, 0)
+
+
+@pytest.mark.parametrize("limit", [{"max_steps": 10}, {"max_epochs": 2}])
+def test_the_rate_falls_to_zero_with_steps_or_epochs(fit, tmp_path, limit):
+    settings = NO_EVIDENCE | {"warmup_steps": 0, "learning_rate": 0.001}
+    fit(**limit, model=settings, data={"batch_size": 96, "max_answers": 1}, trainer={"log_every_n_steps": 1})
+    assert logged(tmp_path / "run", "train/rate") == pytest.approx(np.arange(10, 0, -1) / 10_000)
+
+
+def test_the_rate_follows_a_time_limit_that_covers_everything(fit, tmp_path, monkeypatch):
+    # The clock moves a second for each training step, and five for each validation batch.
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    for hook, seconds in (("on_before_backward", 1), ("on_validation_batch_start", 5)):
+        monkeypatch.setattr(CompletionModule, hook, lambda *_, s=seconds: now.__setitem__(0, now[0] + s))
+    settings = NO_EVIDENCE | {"warmup_steps": 0, "learning_rate": 0.001}
+    fit(max_time="00:00:01:00", model=settings, trainer={"log_every_n_steps": 1})
+    rates = logged(tmp_path / "run", "train/rate")
+    assert 54 <= now[0] <= 60
+    assert rates == sorted(rates, reverse=True)
+    assert rates[-1] < 0.05 * rates[0]
+    assert len(logged(tmp_path / "run", "val/mrr")) == 3
+
+
+def test_the_best_model_is_kept_and_not_the_last(fit, tmp_path, monkeypatch):
+    ranks = iter([4, 1, 2])
+    monkeypatch.setattr("kgflat.training.module.filtered_ranks", lambda *_: torch.tensor([next(ranks)]))
+    weights = []
+    monkeypatch.setattr(
+        CompletionModule, "on_validation_start", lambda self: weights.append(self.predictor.prompts + 0)
+    )
+    model = fit(max_steps=6, model=NO_EVIDENCE)
+    assert model.provenance["kept"] == {"step": 4, "validation_mrr": 1.0}
+    assert [torch.equal(model.prompts, prompts) for prompts in weights] == [False, True, False]
+
+
+def test_a_network_that_only_harms_is_left_out(fit, monkeypatch):
+    ranks = itertools.count(1)
+    monkeypatch.setattr("kgflat.training.module.filtered_ranks", lambda *_: torch.tensor([next(ranks)]))
+    model = fit(max_steps=3)
+    assert (model.provenance["kept"]["step"], model.network_weight.item()) == (0, 0)
+
+
+@pytest.mark.parametrize("valid", ["empty", "train", "test"])
+def test_without_usable_validation_facts_the_last_model_is_kept(fit, valid):
+    graph = random_graph()
+    model = fit(replace(graph, valid=[] if valid == "empty" else graph.split(valid)[:5]), max_steps=3)
+    assert model.provenance["kept"] == {"step": 3, "validation_mrr": None}
+
+
+def test_a_single_fact_is_enough(fit):
+    model = fit([("Oslo", "capital of", "Norway")], max_epochs=2)
+    assert [prediction.entity for prediction in model.predict("Oslo", "capital of")] == ["Norway", "Oslo"]
+
+
+def test_a_run_records_its_config_which_repeats_it(backbone, tmp_path):
+    first = kgflat.fit(
+        "world", tmp_path / "a", backbone=backbone, max_steps=2, seed=7, data={"validation_queries": 0}
+    )
+    assert first.provenance["seed"] == 7
+    assert first.provenance["versions"]["torch"] == torch.__version__
+    config = tmp_path / "a" / "config.yaml"
+    assert yaml.safe_load(config.read_text())["model"]["description_tokens"] == 20
+    torch.testing.assert_close(
+        kgflat.fit("world", tmp_path / "b", config=config).state_dict(), first.state_dict()
+    )
+    assert not torch.equal(kgflat.fit("world", tmp_path / "c", config=config, seed=8).prompts, first.prompts)
+
+
+def test_a_run_is_overwritten_only_when_told_and_survives_a_failed_attempt(fit, tmp_path):
+    fit(max_steps=1)
+    with pytest.raises(KGFlatError, match="already holds a run"):
+        fit(max_steps=1)
+    with pytest.raises(KGFlatError, match="cannot load the backbone"):
+        fit(max_steps=1, overwrite=True, backbone=tmp_path / "missing")
+    assert kgflat.load(tmp_path / "run").has_evidence
+    assert not fit(max_steps=1, overwrite=True, model=NO_EVIDENCE).has_evidence
+
+
+def test_wandb_gets_the_config_and_the_metrics_when_asked(fit, tmp_path):
+    import wandb
+
+    logger = {"class_path": "WandbLogger", "init_args": {"save_dir": str(tmp_path), "offline": True}}
+    try:
+        model = fit(max_steps=1, model=NO_EVIDENCE, trainer={"logger": logger})
+        assert wandb.run.config["model"]["evidence"] is False
+        assert wandb.run.summary["val/mrr"] == pytest.approx(model.provenance["kept"]["validation_mrr"])
+    finally:
+        wandb.teardown()
