@@ -36,23 +36,23 @@ def main() -> None:
     stock = json.loads(stock_run.output)
     with tempfile.TemporaryDirectory() as folder:
         options = [f"--trainer.max_steps={STEPS}", "--model.evidence_steps=30", "--data.validation_queries=0"]
-        fit = measure(KGFLAT, "fit", "--data.graph", GRAPH, "--out", folder, "--device=cpu", *options)
+        command = [KGFLAT, "fit", "--data.graph", GRAPH, "--out", folder, "--device=cpu"]
+        fit = measure(*command, *options)
         with next(Path(folder).rglob("metrics.csv")).open() as log:
             examples_per_second = float(list(csv.DictReader(log))[-1]["train/examples_per_second"])
+        options = ["--model.evidence=false", "--trainer.max_steps=1", "--data.validation_queries=0"]
+        alone = measure(*command, *options, "--overwrite")
     python = measure(sys.executable, "-c", RANK_FROM_PYTHON, run)
-    command = measure(KGFLAT, "test", "--run", run, "--limit", QUERIES, "--device=cpu")
+    test = measure(KGFLAT, "test", "--run", run, "--limit", QUERIES, "--device=cpu")
 
-    peak = max(fit.peak_gigabytes, command.peak_gigabytes)
+    peak = max(fit.peak_gigabytes, test.peak_gigabytes)
+    stock_start = stock["first_step_at"] - stock_run.started
     rows = [
         ("Queries a second, Python", stock["queries_per_second"], float(python.output), "40 times"),
-        ("Queries a second, whole command", stock["queries_per_second"], QUERIES / command.seconds, ""),
+        ("Queries a second, whole command", stock["queries_per_second"], QUERIES / test.seconds, ""),
         ("Training examples a second", stock["examples_per_second"], examples_per_second, "4 times"),
-        (
-            "Seconds to the first step",
-            stock["first_step_at"] - stock_run.started,
-            fit.first_step_seconds,
-            "15",
-        ),
+        ("Seconds to the first step, which is the evidence's", stock_start, fit.first_step_seconds, "15"),
+        ("Seconds to the network's first step, evidence off", stock_start, alone.first_step_seconds, "15"),
         ("Peak memory, GB", stock_run.peak_gigabytes, peak, "4"),
     ]
     print("| | Stock | kgflat | Ratio | Required |\n|---|---|---|---|---|")

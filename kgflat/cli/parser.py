@@ -12,7 +12,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="kgflat", description="Knowledge-graph completion by generating the answer's name.")
+    purpose = "Knowledge-graph completion by generating the answer's name."
+    parser: argparse.ArgumentParser = _Parser(prog="kgflat", description=purpose)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:

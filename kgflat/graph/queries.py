@@ -26,7 +26,7 @@ def encode_query(graph: Graph, query: Mapping[str, Any] | Sequence[Any]) -> tupl
     head, relation, tail, time = map(query.get, _FIELDS)
     if relation is None or (head is None) == (tail is None):
         raise KGFlatError("a query needs a relation and either a head or a tail, not both")
-    entity = graph.entity_index(tail if head is None else head)
+    entity = graph.entity_index(str(tail if head is None else head))
     return entity, 2 * graph.relation_index(relation) + (head is None), graph.tick(time)
 
 

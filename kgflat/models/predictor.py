@@ -36,8 +36,8 @@ class LinkPredictor(nn.Module, ABC):
     """A model of p(answer | query) on one graph.
 
     A backbone implements the abstract methods, which take arrays of indices: queries `[queries, 3]` as in
-    `kgflat.graph.queries`, and masks `[queries, entities]`. Declared as `class Mine(LinkPredictor, key="mine")`,
-    it is saved under that key and loads wherever the class has been defined.
+    `kgflat.graph.queries`, and masks `[queries, entities]`. A subclass declared with `key="mine"` is saved
+    under that key, and loads wherever the class has been defined.
     """
 
     registry: ClassVar[dict[str, type["LinkPredictor"]]] = {}

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
+from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.loggers import CSVLogger
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from kgflat.errors import KGFlatError
 from kgflat.graph import GraphSource
@@ -151,8 +151,7 @@ class FitCommand(LightningCLI):
             trainer.fit(module, datamodule=data)
         if "kept" not in module.predictor.provenance:  # no step ran
             self._save({"step": 0, "validation_mrr": None})
-        kept: dict[str, Any] = module.predictor.provenance["kept"]
-        return kept
+        return module.predictor.provenance["kept"]
 
     def _fit_evidence(self) -> None:
         module, graph = self.model, self.datamodule.graph

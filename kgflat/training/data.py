@@ -65,7 +65,7 @@ class GraphData(pl.LightningDataModule):
 
     @cached_property
     def true_answers(self) -> AnswerIndex:
-        """What validation filters by. Test facts are not among it, so they cannot sway the choice of model."""
+        """What validation filters by. Test facts are left out, so they cannot sway the choice of model."""
         return AnswerIndex(np.concatenate([self.graph.train, self.graph.valid]), len(self.graph.entities))
 
     def train_dataloader(self) -> DataLoader[Any]:

@@ -55,7 +55,7 @@ def _batches(evidence: Evidence, facts: np.ndarray, steps: int) -> Iterator[Tens
     """Shuffled examples, `[batch, 4]`.
 
     Over several passes the model learns each entity's counts by heart, and spots the hidden answer as the one
-    whose count is short. That fails on held-out facts, so then every round sees a different part of the graph.
+    whose count is short. That fails on held-out facts, so each round then sees another part of the graph.
     """
     edges, random = evidence.edges, np.random.default_rng(torch.initial_seed())
     one_pass = math.ceil(2 * len(facts) / BATCH_SIZE)

@@ -106,7 +106,7 @@ class CompletionModule(pl.LightningModule):
     def configure_optimizers(self) -> Any:
         predictor, backbone = self.predictor, self.predictor.backbone
         tables = [table for table in (backbone.embeddings, predictor.prompts) if table.numel()]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in backbone.parameters() if p is not backbone.embeddings]},
             {"params": tables, "lr": self.learning_rate * self.embedding_rate_scale},
             {"params": [predictor.network_weight], "lr": _NETWORK_WEIGHT_RATE},

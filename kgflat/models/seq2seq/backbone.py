@@ -115,7 +115,7 @@ class Backbone(nn.Module):
 
 
 def attend(attention: Any, states: Tensor, grid: Grid, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
-    """Attention from `states` `[items, width]` to the keys and values `[rows, positions, inner]` of their row.
+    """Attention from `states` `[items, width]` to their row's keys and values `[rows, positions, inner]`.
 
     Only this product is padded. The linear layers, where the time goes, never are.
     """
@@ -132,8 +132,7 @@ def attend(attention: Any, states: Tensor, grid: Grid, keys: Tensor, values: Ten
         dropout_p=attention.dropout if attention.training else 0.0,
         scale=1.0,
     )
-    output: Tensor = attention.o(grid.unpad(mixed.transpose(1, 2).flatten(2)))
-    return output
+    return attention.o(grid.unpad(mixed.transpose(1, 2).flatten(2)))
 
 
 def _download(name: str) -> tuple[Any, TextTokenizer]:

@@ -109,7 +109,7 @@ class Scorer:
     def _choose(
         self, states: Tensor | None, state: Tensor, row: Tensor, node: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Every child of these nodes: its parent's index, the child, and its log-probability given the parent."""
+        """For every child of these nodes: its parent's index, itself, and log p(child | parent)."""
         parent, child = self.trie.branches(node)
         logits = torch.zeros(len(child), device=child.device)
         if states is not None:

@@ -53,14 +53,13 @@ class TreeDecoder:
             normed = layer.layer_norm(states)
             read = attend(layer.EncDecAttention, normed, by_query, keys, values, mask)
             states = block.layer[2](states + layer.dropout(read))
-        output: Tensor = backbone.dropout(backbone.decoder_norm(states))
-        return output
+        return backbone.dropout(backbone.decoder_norm(states))
 
     def _active_queries(self, query: Tensor) -> tuple[Tensor | slice, Grid]:
         """The queries whose memory is read, and the nodes' places among them.
 
-        The last rounds of a search open many nodes for few queries. Copying out those queries' keys and values
-        then costs less than attending from the padding of all the others.
+        The last rounds of a search open many nodes for few queries. Copying out those queries' keys and
+        values then costs less than attending from the padding of all the others.
         """
         queries = self._memory.grid.rows
         active, row = torch.unique_consecutive(query, return_inverse=True)
