@@ -23,7 +23,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 quickstart: $(INSTALLED)
-	$(BIN)/kgflat fit --data.graph world --out $(RUN) --overwrite --trainer.max_time 00:00:03:00
+	$(BIN)/kgflat fit --data.graph world --out $(RUN) --overwrite --trainer.max_time 00:00:01:30
 	$(BIN)/kgflat test --run $(RUN)
 	$(BIN)/kgflat predict --run $(RUN) --head Indonesia --relation capital -k 5
 	$(BIN)/kgflat predict --run $(RUN) --relation capital --tail Jakarta -k 5

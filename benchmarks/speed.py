@@ -15,8 +15,8 @@ from pathlib import Path
 from measure import KGFLAT, measure
 
 GRAPH = "WN18RR"
-QUERIES = 2000
-STEPS = 40
+QUERIES = 1500
+STEPS = 50
 RANK_FROM_PYTHON = f"""
 import sys, time, kgflat
 model = kgflat.load(sys.argv[1], "cpu")

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
 import torch
 
-from kgflat.errors import KGFlatError, first_line
+from kgflat.errors import KGFlatError
 from kgflat.graph import GraphSource
 from kgflat.models import LinkPredictor
+from kgflat.models.devices import choose_device
 
 
 def fit(
@@ -40,7 +42,10 @@ def fit(
             Values are as in a YAML file, so a logger is given by `class_path`.
     """
     started = time.monotonic()
-    from kgflat.training import FitCommand  # Lightning takes seconds to import, and only training needs it
+    # Lightning takes seconds to import, and only training needs it.
+    from pytorch_lightning.utilities.seed import isolate_rng
+
+    from kgflat.training import FitCommand
 
     if isinstance(max_time, timedelta):
         max_time = f"00:00:00:{max_time.total_seconds():.0f}"
@@ -58,17 +63,14 @@ def fit(
     for group, values in {"model": model, "data": data, "trainer": trainer}.items():
         options |= {f"{group}.{key}": value for key, value in values.items()}
     args = [f"--{key}={_as_argument(key, value)}" for key, value in options.items()]
-    FitCommand(args + ["--overwrite"] * overwrite, started).run(graph)
+    with isolate_rng():  # the run's seed must not become the caller's
+        FitCommand(args + ["--overwrite"] * overwrite, started).run(graph)
     return load(out, device)
 
 
 def load(run: str | os.PathLike[str], device: str | torch.device | None = None) -> LinkPredictor:
     """Open a run. It needs nothing outside its folder. The device is by default a GPU, if there is one."""
-    try:
-        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.empty(0, device=place)
-    except (AssertionError, RuntimeError) as error:
-        raise KGFlatError(f"cannot use the device {device!r}: {first_line(error)}") from error
+    place = choose_device(device)
     return LinkPredictor.load(run).to(place)
 
 
@@ -76,7 +78,7 @@ def _as_argument(key: str, value: Any) -> str:
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
     try:
-        return json.dumps(value, default=os.fspath)
+        return json.dumps(value, default=lambda v: v.item() if isinstance(v, np.generic) else os.fspath(v))
     except TypeError:
         raise KGFlatError(
             f"{key} takes plain values as in a YAML file; give an object by its class_path"

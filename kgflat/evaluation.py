@@ -12,7 +12,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from kgflat.errors import KGFlatError, require_range
-from kgflat.graph import Graph
+from kgflat.graph import SPLITS, Graph, GraphSource, load_graph
 from kgflat.graph.queries import (
     DIRECTIONS,
     AnswerIndex,
@@ -32,6 +32,7 @@ RANK_CAP = 40
 
 def evaluate(
     model: LinkPredictor,
+    graph: GraphSource | None = None,
     split: str = "test",
     *,
     limit: int | None = None,
@@ -40,7 +41,6 @@ def evaluate(
     direction: str | None = None,
     relations: Iterable[str] | None = None,
     candidates: Iterable[str] | None = None,
-    facts: Iterable[Any] | None = None,
     ranks_file: str | PathLike[str] | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
@@ -50,23 +50,29 @@ def evaluate(
     evidence reports the same figures for that alone, under "evidence_alone".
 
     Args:
+        graph: By default the one saved with the model. Another is matched to it by ids, and the facts of
+            both are filtered.
         limit: Rank only a random sample of this many queries, drawn with `seed`, and give standard errors.
         rank_cap: Ranks past it count as misses. None lifts it, and takes longer.
         direction: "tail", "head" or "both"; by default as the graph's protocol says.
         relations: Only facts of these relations.
         candidates: Rank among these entities only. Queries whose answer is not one of them are left out.
-        facts: Held-out facts of your own, by id or name, in place of the split. They are filtered too.
         ranks_file: Where to write each query's rank, as JSON lines. Past the cap it is null.
     """
     require_range(1, None, limit=limit, rank_cap=rank_cap)
     require_range(0, None, seed=seed)
-    graph = model.graph
-    given = graph.split(split) if facts is None else graph.encode(facts)
-    usable = distinct(given) if split == "train" and facts is None else without(given, graph.train)
+    other = model.graph if graph is None else load_graph(graph)
+    graph, given = model.graph, other.split(split)
+    everything = [graph.split(name) for name in SPLITS]
+    if other is not graph:
+        given = graph.encode(other.facts(split))
+        everything += [graph.encode(other.facts(name)) for name in SPLITS]
+    direction = direction or ("both" if len(other.directions) > 1 else other.directions[0])
+    usable = distinct(given) if split == "train" and other is graph else without(given, graph.train)
     eligible = candidate_mask(graph, candidates)
     rows = _restrict(graph, usable, direction, relations, eligible)
     if not len(rows):
-        source = f"the {split} split of {graph.name!r}" if facts is None else "the facts given"
+        source = f"the {split} split of {other.name!r}"
         cause = "none matches the restrictions" if len(usable) else "all are training facts"
         raise KGFlatError(f"nothing to rank in {source}: {cause if len(given) else 'there are no facts'}")
     if ranks_file is not None:
@@ -74,7 +80,7 @@ def evaluate(
         Path(ranks_file).open("a").close()
     sampled, rows = limit is not None and limit < len(rows), sample(rows, limit, seed)
     cap = min(filter(None, [rank_cap, model.rank_limit]), default=None)
-    true = AnswerIndex(np.concatenate([graph.train, graph.valid, graph.test, given]), len(graph.entities))
+    true = AnswerIndex(np.concatenate(everything), len(graph.entities))
 
     def rank(title: str) -> Tensor:
         examples = Examples.group(rows)
@@ -115,11 +121,11 @@ def filtered_ranks(
 def _restrict(
     graph: Graph,
     facts: np.ndarray,
-    direction: str | None,
+    direction: str,
     relations: Iterable[str] | None,
     eligible: np.ndarray,
 ) -> np.ndarray:
-    choices = {None: graph.directions, "both": DIRECTIONS, "tail": ("tail",), "head": ("head",)}
+    choices = {"both": DIRECTIONS, "tail": ("tail",), "head": ("head",)}
     if direction not in choices:
         raise KGFlatError(f"unknown direction {direction!r}; choose from tail, head, both")
     if relations is not None:

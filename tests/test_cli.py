@@ -47,7 +47,7 @@ def test_evaluation_equals_pythons(run, world_run, tmp_path, command, split):
     _, out, _ = run(
         f"{command} --run {{run}} --limit 12 --rank-cap none --direction tail --ranks r.jsonl --json"
     )
-    expected = kgflat.evaluate(kgflat.load(world_run), split, limit=12, rank_cap=None, direction="tail")
+    expected = kgflat.evaluate(kgflat.load(world_run), None, split, limit=12, rank_cap=None, direction="tail")
     assert json.loads(out) == expected
     assert len((tmp_path / "r.jsonl").read_text().splitlines()) == 12
 

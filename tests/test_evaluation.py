@@ -108,9 +108,12 @@ def test_a_sample_is_seeded_and_random_and_has_standard_errors(build):
     assert "mrr_se" not in evaluate(model, limit=1000)
 
 
-def test_facts_of_ones_own_stand_in_for_the_split(build):
+def test_another_graph_is_matched_by_ids(build):
     model = build()
-    assert evaluate(model, facts=model.graph.facts("valid")) == evaluate(model, "valid")
+    graph = model.graph
+    assert evaluate(model, replace(graph, test=graph.valid)) == evaluate(model, split="valid")
+    # A list numbers its entities in another way, and is all one split.
+    assert evaluate(model, graph.facts("valid"), "train") == evaluate(model, split="valid")
 
 
 def test_beams_cap_the_rank(build):

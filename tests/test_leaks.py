@@ -95,4 +95,11 @@ def test_a_random_graph_stays_at_chance(backbone, tmp_path):
     chance = np.mean(1 / np.arange(1, 97))  # about four answers of a query are filtered
     assert report["mrr"] == pytest.approx(chance, abs=0.02)
     assert report["evidence_alone"]["mrr"] == pytest.approx(chance, abs=0.02)
-    assert kgflat.evaluate(model, "train", limit=200)["mrr"] == 1
+    assert kgflat.evaluate(model, split="train", limit=200)["mrr"] == 1
+
+
+@pytest.mark.parametrize("row", [(0, 0, 0, 2), (0, 1, 0, 1), (2, 1, 0, 0), (1, 0, 0, 0)])
+def test_only_a_training_fact_can_be_hidden(row):
+    rows = torch.tensor([row])
+    with pytest.raises(ValueError, match="only a training fact"):
+        Evidence(np.array([(0, 0, 1, 0)]), 3, 1, temporal=False)(rows[:, :3], rows[:, 3])

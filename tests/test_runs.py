@@ -55,10 +55,10 @@ def test_loading_leaves_the_random_state_alone(world_run):
 
 def test_a_folder_of_other_files_is_never_written_to(build, tmp_path):
     (tmp_path / "model").mkdir()
-    (tmp_path / "model" / "thesis.tex").write_text("mine")
+    (tmp_path / "model" / "model.json").write_text("mine")
     with pytest.raises(KGFlatError, match="not a run"):
         build().save(tmp_path, overwrite=True)
-    assert [path.name for path in tmp_path.rglob("*")] == ["model", "thesis.tex"]
+    assert [path.name for path in tmp_path.rglob("*")] == ["model", "model.json"]
 
 
 def test_a_failed_save_leaves_the_old_model(build, world_run, tmp_path, monkeypatch):
@@ -73,7 +73,7 @@ def test_a_failed_save_leaves_the_old_model(build, world_run, tmp_path, monkeypa
     assert kgflat.load(run).graph.name == "world"
 
 
-@pytest.mark.parametrize("file", ["model.json", "weights.safetensors", "tokenizer.json", "codes.marisa"])
+@pytest.mark.parametrize("file", ["kgflat.json", "weights.safetensors", "tokenizer.json", "codes.marisa"])
 def test_a_truncated_file_is_reported(world_run, tmp_path, file):
     run = shutil.copytree(world_run, tmp_path / "run")
     (run / "model" / file).write_bytes((run / "model" / file).read_bytes()[:100])
@@ -86,7 +86,7 @@ def test_a_truncated_file_is_reported(world_run, tmp_path, file):
     [({"format_version": 2}, "format version 2"), ({"predictor": "os.system"}, "import the class")],
 )
 def test_a_run_from_elsewhere_is_refused(world_run, tmp_path, change, cause):
-    manifest = shutil.copytree(world_run, tmp_path / "run") / "model" / "model.json"
+    manifest = shutil.copytree(world_run, tmp_path / "run") / "model" / "kgflat.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
     with pytest.raises(KGFlatError, match=cause):
         kgflat.load(tmp_path / "run")

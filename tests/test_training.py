@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import signal
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -55,7 +56,9 @@ def test_the_network_learns_its_facts(fit, untied_backbone):
     graph = random_graph(entities=12, facts=20, held_out=0)
     settings = NO_EVIDENCE | {"learning_rate": 0.01, "embedding_rate_scale": 1}
     assert (
-        kgflat.evaluate(fit(graph, backbone=untied_backbone, max_steps=150, model=settings), "train")["mrr"]
+        kgflat.evaluate(fit(graph, backbone=untied_backbone, max_steps=150, model=settings), split="train")[
+            "mrr"
+        ]
         > 0.9
     )
 
@@ -101,7 +104,10 @@ def test_the_best_model_is_kept_and_not_the_last(fit, tmp_path, monkeypatch):
         CompletionModule, "on_validation_start", lambda self: weights.append(self.predictor.prompts + 0)
     )
     model = fit(max_steps=6, model=NO_EVIDENCE)
-    assert model.provenance["kept"] == {"step": 4, "validation_mrr": 1.0}
+    assert model.provenance["kept"] == {
+        "step": 4,
+        "validation": {"mrr": 1, "hits@1": 1, "hits@10": 1, "mrr_se": None, "rank_cap": 40},
+    }
     assert [torch.equal(model.prompts, prompts) for prompts in weights] == [False, True, False]
 
 
@@ -116,7 +122,7 @@ def test_a_network_that_only_harms_is_left_out(fit, monkeypatch):
 def test_without_usable_validation_facts_the_last_model_is_kept(fit, valid):
     graph = random_graph()
     model = fit(replace(graph, valid=[] if valid == "empty" else graph.split(valid)[:5]), max_steps=3)
-    assert model.provenance["kept"] == {"step": 3, "validation_mrr": None}
+    assert model.provenance["kept"] == {"step": 3, "validation": None}
 
 
 def test_a_single_fact_is_enough(fit):
@@ -148,13 +154,91 @@ def test_a_run_is_overwritten_only_when_told_and_survives_a_failed_attempt(fit, 
     assert not fit(max_steps=1, overwrite=True, model=NO_EVIDENCE).has_evidence
 
 
-def test_wandb_gets_the_config_and_the_metrics_when_asked(fit, tmp_path):
+def test_a_fit_that_fails_in_its_first_step_replaces_no_run(fit, tmp_path, monkeypatch):
+    kept = fit(max_steps=1, model=NO_EVIDENCE).provenance
+    monkeypatch.setattr(CompletionModule, "on_before_backward", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fit(max_steps=1, overwrite=True)
+    with pytest.raises(KGFlatError, match="fast_dev_run would replace"):
+        fit(overwrite=True, trainer={"fast_dev_run": True})
+    assert kgflat.load(tmp_path / "run").provenance == kept
+
+
+def test_an_interrupted_fit_leaves_a_run_and_does_not_exit(fit, tmp_path, monkeypatch):
+    def interrupt(self, *_):
+        if self.global_step == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(CompletionModule, "on_train_batch_start", interrupt)
+    handler = signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt, match="holds the model of step 2"):
+        fit(max_steps=30, model={"evidence_steps": 2})
+    assert kgflat.load(tmp_path / "run").network_weight > 0
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def callback(name, **init_args):
+    return {"callbacks": [{"class_path": name, "init_args": init_args}]}
+
+
+@pytest.mark.parametrize(
+    ("trainer", "last_step"),
+    [
+        ({"precision": "bf16-mixed"}, 4),
+        ({"accumulate_grad_batches": 2, "inference_mode": True}, 4),
+        ({"check_val_every_n_epoch": 5}, 4),
+        ({"val_check_interval": 100}, 4),
+        ({"max_time": "00:01:00:00", **callback("EarlyStopping", monitor="val/mrr", mode="max")}, 4),
+        (callback("ModelCheckpoint", monitor="val/mrr"), 4),
+        ({"max_time": {"microseconds": 1}, "min_steps": 4}, 4),
+        ({"fast_dev_run": True}, 1),
+    ],
+)
+def test_lightnings_options_work_and_the_last_step_is_validated(fit, monkeypatch, trainer, last_step):
+    validated, rates = [], []
+    monkeypatch.setattr(
+        CompletionModule, "on_validation_start", lambda self: validated.append(self.global_step)
+    )
+    monkeypatch.setattr(
+        CompletionModule, "on_before_optimizer_step", lambda _, adam: rates.append(adam.param_groups[0]["lr"])
+    )
+    fit(max_steps=4, model={"evidence_steps": 2}, trainer=trainer)
+    assert (validated[0], validated[-1], len(rates)) == (0, last_step, last_step)
+    assert len(set(validated)) == len(validated)
+    assert min(rates) > 0
+
+
+@pytest.mark.parametrize(
+    ("trainer", "cause"),
+    [
+        ({"limit_val_batches": 0.25}, "limit_val_batches"),
+        (callback("EarlyStopping", monitor="val_loss"), "val_loss"),
+        ({"precision": "bf16-true"}, "32-true or bf16-mixed"),
+        ({"accumulate_grad_batches": 0}, "at least 1"),
+    ],
+)
+def test_lightnings_complaints_are_mistakes(fit, trainer, cause):
+    with pytest.raises(KGFlatError, match=cause):
+        fit(max_steps=np.int64(2), model=NO_EVIDENCE, trainer=trainer)
+
+
+def test_fit_leaves_the_callers_random_state_alone(fit):
+    state = torch.get_rng_state()
+    fit(max_steps=1, model=NO_EVIDENCE, device="cpu:0")
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_wandb_gets_the_config_and_the_metrics_when_asked(fit, tmp_path, monkeypatch):
     import wandb
 
+    seen = {}
+    monkeypatch.setattr(
+        CompletionModule,
+        "on_fit_end",
+        lambda _: seen.update(wandb.run.config, mrr=wandb.run.summary["val/mrr"]),
+    )
     logger = {"class_path": "WandbLogger", "init_args": {"save_dir": str(tmp_path), "offline": True}}
-    try:
-        model = fit(max_steps=1, model=NO_EVIDENCE, trainer={"logger": logger})
-        assert wandb.run.config["model"]["evidence"] is False
-        assert wandb.run.summary["val/mrr"] == pytest.approx(model.provenance["kept"]["validation_mrr"])
-    finally:
-        wandb.teardown()
+    model = fit(max_steps=1, model=NO_EVIDENCE, trainer={"logger": logger})
+    assert seen["model"]["evidence"] is False
+    assert seen["mrr"] == pytest.approx(model.provenance["kept"]["validation"]["mrr"])
+    assert wandb.run is None

@@ -6,6 +6,7 @@ data:
   max_answers: 1
 model:
   backbone: google-t5/t5-base
+  decoder_layers: 12
   objective: vocabulary
   evidence: false
   description_tokens: 80

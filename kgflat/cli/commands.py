@@ -43,7 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (KGFlatError, OSError) as error:
         print(f"kgflat: {printable(str(error))}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        print(f"kgflat: {interrupt if interrupt.args else 'interrupted'}", file=sys.stderr)
         return 130
     return 0
 
@@ -71,13 +72,17 @@ def _evaluate(options: Namespace) -> tuple[Any, str]:
 
     split = "valid" if options.command == "validate" else "test"
     given = {name: value for name, value in vars(options).items() if name in _RANKING_OPTIONS}
-    report = evaluate(_load(options), split, candidates=_candidates(options), **given)
+    report = evaluate(_load(options), split=split, candidates=_candidates(options), **given)
     return report, reports.evaluation(report, options.by_relation)
 
 
 def _predict(options: Namespace) -> tuple[Any, str]:
     model, query = _load(options), (options.head, options.relation, options.tail)
     if None not in query:
+        if _candidates(options) is not None or options.exclude_known:
+            raise KGFlatError(
+                "with both --head and --tail one fact is scored, so there are no answers to restrict"
+            )
         (score,) = model.score([(*query, options.time)])
         return {"score": score}, reports.score(score)
     predictions = model.predict(

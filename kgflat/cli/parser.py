@@ -1,6 +1,7 @@
 """The options of every command but `fit`, which is a LightningCLI and parses its own."""
 
 import argparse
+from importlib.metadata import version
 from typing import NoReturn
 
 from kgflat.errors import KGFlatError
@@ -14,6 +15,7 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     purpose = "Knowledge-graph completion by generating the answer's name."
     parser: argparse.ArgumentParser = _Parser(prog="kgflat", description=purpose)
+    parser.add_argument("--version", action="version", version=version("kgflat"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:

@@ -14,12 +14,12 @@ _FIGURES = {"mrr": "MRR", "hits@1": "Hits@1", "hits@3": "Hits@3", "hits@10": "Hi
 
 
 def kept_model(run: Path, kept: dict[str, Any]) -> str:
-    if kept["validation_mrr"] is None:
-        return f"Saved {run}: the last model, at step {kept['step']}, since there was nothing to validate on."
-    which = (
-        f"step {kept['step']}" if kept["step"] else "the evidence alone, which the network did not improve on"
-    )
-    return f"Saved {run}: {which}, with MRR {kept['validation_mrr']:.3f} on the validation sample."
+    step, figures = kept["step"], kept["validation"]
+    if figures is None:
+        return f"Saved {run}: the last model, at step {step}, since there was nothing to validate on."
+    which = f"step {step}" if step else "the evidence alone, which the network did not improve on"
+    mrr = f"MRR {_figure(figures, 'mrr')} to rank {figures['rank_cap']}"
+    return f"Saved {run}: {which}, with {mrr} on the validation sample."
 
 
 def evaluation(report: dict[str, Any], by_relation: bool) -> str:

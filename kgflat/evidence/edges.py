@@ -62,12 +62,18 @@ class Edges(nn.Module):
     def locate(self, entity: Tensor, relation: Tensor, target: Tensor, tick: Tensor) -> Tensor:
         """The positions of edges that exist, by bisection within their bundles."""
         low, high = self.bundle(entity, relation)
-        high = high - 1
+        low, high = low.clamp_max(len(self.target) - 1), (high - 1).clamp_min(0)
         for _ in range(int((high - low).max()).bit_length()):
             middle = (low + high) // 2
             found_target, found_tick = self.target[middle], self.tick[middle]
             before = (found_target < target) | ((found_target == target) & (found_tick < tick))
-            low, high = torch.where(before, middle + 1, low), torch.where(before, high, middle)
+            low, high = (
+                torch.where(before, (middle + 1).minimum(high), low),
+                torch.where(before, high, middle),
+            )
+        found = (self.source[low], self.relation[low], self.target[low], self.tick[low])
+        if not all(map(torch.equal, found, (entity, relation, target, tick))):
+            raise ValueError("only a training fact can be hidden")
         return low
 
 

@@ -184,13 +184,14 @@ class LinkPredictor(nn.Module, ABC):
 
     def save(self, run: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write a run: a folder that `kgflat.load` opens with nothing else."""
-        runs.check_destination(Path(run), overwrite)
-        runs.write_run(Path(run), self.key, self.graph, self.provenance, self.write)
+        folder = Path(run).expanduser()
+        runs.check_destination(folder, overwrite)
+        runs.write_run(folder, self.key, self.graph, self.provenance, self.write)
 
     @staticmethod
     def load(run: str | PathLike[str]) -> "LinkPredictor":
         """Open a run, on the CPU."""
-        with runs.open_run(Path(run)) as stored:
+        with runs.open_run(Path(run).expanduser()) as stored:
             if stored.key not in LinkPredictor.registry:
                 raise KGFlatError(f"{run} holds a {stored.key!r} model: import the class of that key first")
             # Building the parts draws random numbers, which must not disturb the caller's seed.

@@ -1,6 +1,6 @@
 """The folder that holds a saved model.
 
-RUN/model/       model.json, the graph, and the predictor's own files; replaced as a whole
+RUN/model/       kgflat.json, the graph, and the predictor's own files; replaced as a whole
 RUN/config.yaml  the resolved options of `fit`, for reading and for `--config`
 RUN/logs/        what the logger wrote
 """
@@ -21,7 +21,7 @@ from kgflat.graph import Graph, read_saved_graph, save_graph
 FORMAT_VERSION = 1
 LOGS = "logs"
 _MODEL, _NEXT, _PREVIOUS = "model", ".model-next", ".model-previous"
-_MANIFEST, _CONFIG = "model.json", "config.yaml"
+_MANIFEST, _CONFIG = "kgflat.json", "config.yaml"
 
 
 class StoredRun(NamedTuple):
@@ -31,13 +31,19 @@ class StoredRun(NamedTuple):
     provenance: dict[str, Any]
 
 
+def is_run(folder: Path) -> bool:
+    return _model_folder(folder) is not None
+
+
 def check_destination(run: Path, overwrite: bool) -> None:
     """Refuse to replace a run unless told to, and ever to write among files that are not a run's."""
     if run.exists() and not run.is_dir():
         raise KGFlatError(f"{run} is a file; a run needs a folder")
-    if _model_folder(run) is not None:
+    if is_run(run):
         if not overwrite:
-            raise KGFlatError(f"{run} already holds a run; choose another folder, or pass --overwrite")
+            raise KGFlatError(
+                f"{run} already holds a run; choose another folder, or set the overwrite option"
+            )
     elif run.exists() and {path.name for path in run.iterdir()} - {LOGS, _NEXT}:
         raise KGFlatError(f"{run} holds files that are not a run; choose a new or empty folder")
 

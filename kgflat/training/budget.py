@@ -53,6 +53,7 @@ class Budget(pl.Callback):
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         steps = trainer.estimated_stepping_batches
         self._steps = steps if steps > 0 else math.inf
+        self._steps_per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
         self._training_started = self._last_mark = time.monotonic()
 
     def on_train_batch_end(self, trainer: pl.Trainer, *args: Any) -> None:
@@ -64,6 +65,9 @@ class Budget(pl.Callback):
         used, self._last_mark = now - self._training_started, now
         by_time = used / (used + left) if left > 0 else 1.0
         self.spent = min(1.0, max(by_time, trainer.global_step / self._steps))
+        least_steps = max(trainer.min_steps or 0, (trainer.min_epochs or 0) * self._steps_per_epoch)
+        if least_steps:
+            self.spent = min(self.spent, trainer.global_step / least_steps)
         if self.spent >= 1:
             trainer.should_stop = True
 

@@ -1,7 +1,7 @@
 """Keeping the best model, and showing progress."""
 
-import math
-from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
@@ -14,26 +14,41 @@ BAR_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 
 class KeepBest(pl.Callback):
-    """Saves the model whenever validation finds it the best so far; with no validation, saves the last."""
+    """Keeps in the run the model that validation found best; with no validation, the last.
 
-    def __init__(self, save: Callable[[dict[str, Any]], None]) -> None:
-        """`save` receives the step and the validation MRR of what it saves."""
-        self._save = save
-        self._best = -math.inf
-        self._validated_in_training = False
+    Nothing is written before the network has trained, so a `fit` that fails at its start replaces no run.
+    """
 
-    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+    def __init__(self, run: Path) -> None:
+        self.run = run
+        self.validated_step: int | None = None
+        self._best: dict[str, Any] | None = None
+        self._saved = False
+
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
         if trainer.sanity_checking:
             return
-        self._validated_in_training = trainer.global_step > 0
-        mrr = float(trainer.callback_metrics["val/mrr"])
-        if mrr >= self._best:
-            self._best = mrr
-            self._save({"step": trainer.global_step, "validation_mrr": mrr})
+        self.validated_step, figures = trainer.global_step, pl_module.last_validation
+        if self._best is None or figures["mrr"] >= self._best["validation"]["mrr"]:
+            self._best, self._saved = {"step": trainer.global_step, "validation": figures}, False
+        if trainer.global_step:
+            self.finish(trainer, pl_module)
 
-    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        if not self._validated_in_training:
-            self._save({"step": trainer.global_step, "validation_mrr": None})
+    def finish(self, trainer: pl.Trainer, module: Any, interrupted: bool = False) -> None:
+        """Make sure that the run holds a model."""
+        if self._saved:
+            return
+        # After an interruption, a trained network is worth more than a validation from before it trained.
+        kept = (
+            self._best
+            if self._best and not interrupted
+            else {"step": trainer.global_step, "validation": None}
+        )
+        predictor = module.predictor
+        predictor.provenance["kept"] = kept
+        with predictor.evidence_alone() if kept["step"] == 0 else nullcontext():
+            predictor.save(self.run, overwrite=True)
+        self._saved = True
 
 
 class BudgetBar(ProgressBar):

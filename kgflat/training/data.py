@@ -13,7 +13,12 @@ from kgflat.errors import KGFlatError, require_range
 from kgflat.graph import Graph, GraphSource, load_graph
 from kgflat.graph.queries import AnswerIndex, Examples, distinct, examples_of, sample, without
 
-VALIDATION_QUERIES = 1000
+_VALIDATION_QUERIES = 1000
+
+
+def affordable_validation(seconds: float | None) -> int:
+    """Two queries for each second of a time limit keep validation to about a tenth of it."""
+    return _VALIDATION_QUERIES if seconds is None else min(_VALIDATION_QUERIES, max(50, int(2 * seconds)))
 
 
 class GraphData(pl.LightningDataModule):
@@ -22,7 +27,7 @@ class GraphData(pl.LightningDataModule):
     def __init__(
         self,
         graph: str | None = None,
-        batch_size: int = 32,
+        batch_size: int = 16,
         max_answers: int = 32,
         validation_queries: int | None = None,
     ) -> None:
@@ -60,7 +65,7 @@ class GraphData(pl.LightningDataModule):
         """A fixed sample of the validation facts that are in no other split."""
         graph = self.graph
         rows = examples_of(without(graph.valid, np.concatenate([graph.train, graph.test])), graph.directions)
-        limit = VALIDATION_QUERIES if self.validation_queries is None else self.validation_queries
+        limit = _VALIDATION_QUERIES if self.validation_queries is None else self.validation_queries
         return Examples.group(sample(rows, limit, seed=0))
 
     @cached_property

@@ -16,8 +16,8 @@ from kgflat.metrics import HitsAtK, MeanReciprocalRank
 from kgflat.models import Seq2SeqConfig, Seq2SeqPredictor
 from kgflat.training.budget import Budget
 
-# An untrained network at 0.3 wrecks the evidence's ranking, and at zero it would get no gradient.
-_FIRST_NETWORK_WEIGHT = 0.05
+# Small, so that the untrained network does not drown the evidence; at zero it would get no gradient.
+_FIRST_NETWORK_WEIGHT = 0.2
 _NETWORK_WEIGHT_RATE = 0.01
 
 
@@ -27,10 +27,11 @@ class CompletionModule(pl.LightningModule):
     predictor: Seq2SeqPredictor
     budget: Budget
     true_answers: AnswerIndex
+    last_validation: dict[str, Any]
 
     def __init__(
         self,
-        learning_rate: float = 7e-4,
+        learning_rate: float = 6e-4,
         embedding_rate_scale: float = 100.0,
         warmup_steps: int = 20,
         schedule: Literal["linear", "constant"] = "linear",
@@ -60,7 +61,7 @@ class CompletionModule(pl.LightningModule):
         self.rank_cap = min(RANK_CAP, self.predictor.rank_limit or RANK_CAP)
         self.validation_batch_size = self.predictor.batch_size(self.rank_cap)
         hits = {f"hits@{k}": HitsAtK(k) for k in (1, 10) if k <= self.rank_cap}
-        self.metrics = MetricCollection({"mrr": MeanReciprocalRank(self.rank_cap), **hits}, prefix="val/")
+        self.metrics = MetricCollection({"mrr": MeanReciprocalRank(self.rank_cap), **hits})
 
     def on_train_start(self) -> None:
         self.predictor.backbone.sparse_gradients = True
@@ -99,8 +100,15 @@ class CompletionModule(pl.LightningModule):
         self.metrics.update(filtered_ranks(self.predictor, batch, self.true_answers, self.rank_cap))
 
     def on_validation_epoch_end(self) -> None:
-        for name, value in self.metrics.compute().items():
-            self.log(name, value, prog_bar=name == "val/mrr")
+        figures = {name: float(value) for name, value in self.metrics.compute().items()}
+        for name, value in figures.items():
+            self.log(f"val/{name}", value, prog_bar=name == "mrr")
+        mrr: Any = self.metrics["mrr"]
+        error = float(mrr.standard_error())
+        self.last_validation = figures | {
+            "mrr_se": None if math.isnan(error) else error,
+            "rank_cap": self.rank_cap,
+        }
         self.metrics.reset()
 
     def configure_optimizers(self) -> Any:
@@ -111,7 +119,8 @@ class CompletionModule(pl.LightningModule):
             {"params": tables, "lr": self.learning_rate * self.embedding_rate_scale},
             {"params": [predictor.network_weight], "lr": _NETWORK_WEIGHT_RATE},
         ]
-        optimizer = torch.optim.Adam(groups, lr=self.learning_rate, fused=True)
+        # Lightning refuses to clip the gradients of a fused optimiser under mixed precision.
+        optimizer = torch.optim.Adam(groups, lr=self.learning_rate, fused=self.trainer.precision == "32-true")
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: self._rate())
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 

@@ -67,14 +67,21 @@ class Backbone(nn.Module):
             self.head = None if architecture["tied_head"] else nn.Parameter(torch.empty(shape))
 
     @classmethod
-    def pretrained(cls, name: str, dropout: float) -> tuple["Backbone", TextTokenizer]:
+    def pretrained(
+        cls, name: str, decoder_layers: int | None, dropout: float
+    ) -> tuple["Backbone", TextTokenizer]:
         """Load a T5 and its tokenizer, and give the tokenizer's byte tokens rows of their own."""
         t5, tokenizer = _download(name)
+        blocks = list(t5.decoder.block)
+        kept = min(len(blocks), decoder_layers or max(3, len(blocks) // 2))
+        # The first layer holds the position bias, and the output head expects the last ones.
+        t5.decoder.block = nn.ModuleList([blocks[0], *blocks[len(blocks) - kept + 1 :]])
         # transformers says that every T5 is tied, so ask the weights.
         tied = t5.lm_head.weight is t5.shared.weight
         rows = max(tokenizer.size, t5.config.vocab_size)
         architecture = {name: getattr(t5.config, name) for name in _ARCHITECTURE} | {
             "vocab_size": rows,
+            "num_decoder_layers": kept,
             "tied_head": tied,
             "scaled_outputs": getattr(t5.config, "scale_decoder_outputs", tied),
             "start_token": t5.config.decoder_start_token_id,

@@ -17,6 +17,8 @@ class Seq2SeqConfig:
 
     Args:
         backbone: A T5-family model, by its name on the Hugging Face hub or its folder.
+        decoder_layers: How many of its decoder layers are kept: the first and the last ones. By default
+            half, and at least three. Codes are short, and the time saved buys more training.
         objective: `trie` takes each softmax over the children of a trie node, on codes without forced
             tokens. `vocabulary` is the paper's: over all tokens, on whole targets.
         evidence: Whether the training graph around a query adds to the network's logits.
@@ -33,6 +35,7 @@ class Seq2SeqConfig:
     """
 
     backbone: str = "google-t5/t5-small"
+    decoder_layers: int | None = None
     objective: Literal["trie", "vocabulary"] = "trie"
     evidence: bool = True
     description_tokens: int | None = None
@@ -47,7 +50,7 @@ class Seq2SeqConfig:
     def __post_init__(self) -> None:
         require_range(0, None, description_tokens=self.description_tokens)
         require_range(0, None, target_description_tokens=self.target_description_tokens)
-        require_range(1, None, relation_tokens=self.relation_tokens)
+        require_range(1, None, relation_tokens=self.relation_tokens, decoder_layers=self.decoder_layers)
         require_range(0, 1, seq2seq_dropout=self.seq2seq_dropout, dropout=self.dropout)
         if self.evidence and self.objective != "trie":
             raise KGFlatError("evidence needs the trie objective; with `vocabulary`, set evidence to false")

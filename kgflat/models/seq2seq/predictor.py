@@ -57,7 +57,8 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
     def pretrained(cls, graph: Graph, config: Seq2SeqConfig) -> Self:
         """A predictor for this graph that has not been trained on it yet."""
         config = config.adapted_to(graph)
-        backbone, tokenizer = Backbone.pretrained(config.backbone, config.dropout)
+        backbone, tokenizer = Backbone.pretrained(config.backbone, config.decoder_layers, config.dropout)
+        config = replace(config, decoder_layers=len(backbone.decoder))
 
         def encode(texts: tuple[str, ...], limit: int) -> list[list[int]]:
             compacted = [re.sub(" (?=[,:])", "", text) for text in texts] if config.compact else texts
@@ -124,8 +125,9 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
         return torch.cat(ranks)
 
     def batch_size(self, results: int | None) -> int:
-        if not self.search.constrained:
-            return 1  # every beam has a child for every token of the vocabulary
+        if self.search.method == "sample" or not self.search.constrained:
+            # A query's draws must not depend on its batch, and a free beam has a child for every token.
+            return 1
         height, inner_nodes = self.trie.paths.shape[1], len(self.trie) - len(self.graph.entities)
         if self.search.method != "exact":
             nodes = max(self.search.beams, results or 0) * height
