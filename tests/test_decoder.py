@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from oracles import PAPER, all_scores, code_of, encoder_input, some_queries
-from tiny import random_graph
+from tiny import random_graph, save_backbone
 from transformers import T5ForConditionalGeneration
 
 from kgflat.graph.queries import Examples, examples_of
@@ -118,3 +118,13 @@ def test_an_extra_ffn_can_attach_at_every_site(build):
     for site in sites.values():
         with site.register_forward_hook(lambda module, inputs, output: output + inputs[0].flip(1)):
             assert not torch.allclose(all_scores(predictor, queries), before, atol=1e-3)
+
+
+@pytest.mark.parametrize(("asked", "kept"), [(None, [0, 5, 6, 7]), (1, [0]), (12, range(8))])
+def test_a_shallower_decoder_keeps_the_first_and_the_last_layers(build, tmp_path, asked, kept):
+    folder = save_backbone(tmp_path, layers=8)
+    whole = T5ForConditionalGeneration.from_pretrained(folder).decoder.block
+    predictor = build(backbone=folder, decoder_layers=asked)
+    expected = [whole[index].state_dict() for index in kept]
+    torch.testing.assert_close([block.state_dict() for block in predictor.backbone.decoder], expected)
+    assert predictor.config.decoder_layers == len(kept)

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -90,3 +91,11 @@ def test_a_run_from_elsewhere_is_refused(world_run, tmp_path, change, cause):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
     with pytest.raises(KGFlatError, match=cause):
         kgflat.load(tmp_path / "run")
+
+
+def test_a_run_of_format_1_still_gives_its_answers():
+    """A tiny temporal run, as release 0.1.0 stored it. It is never regenerated."""
+    stored = Path(__file__).parent / "fixtures" / "run-format-1"
+    expected = json.loads((stored / "expected.json").read_text())
+    model = kgflat.load(stored)
+    assert model.score(expected["facts"]) == pytest.approx(expected["scores"], abs=1e-4)

@@ -11,7 +11,7 @@ from kgflat.graph import Graph, Timeline
 WORDS = ["red", "green", "blue", "fox", "owl", "bay", "new", "old", "city", "of", "capital", "country"]
 
 
-def save_backbone(folder, tied=True):
+def save_backbone(folder, tied=True, layers=2):
     """A random T5 with a small SentencePiece vocabulary. Untied, it is built like flan-t5."""
     characters = string.ascii_letters + string.digits + ".,:;-[]()/>_|'"
     vocabulary = [("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), ("▁", -2.0), ("▁|", -3.0), ("▁[", -3.0)]
@@ -24,7 +24,7 @@ def save_backbone(folder, tied=True):
         d_model=16,
         d_kv=4,
         d_ff=32,
-        num_layers=2,
+        num_layers=layers,
         num_heads=3,
         feed_forward_proj="relu" if tied else "gated-gelu",
         tie_word_embeddings=tied,

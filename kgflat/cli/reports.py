@@ -19,7 +19,7 @@ def kept_model(run: Path, kept: dict[str, Any]) -> str:
         return f"Saved {run}: the last model, at step {step}, since there was nothing to validate on."
     which = f"step {step}" if step else "the evidence alone, which the network did not improve on"
     mrr = f"MRR {_figure(figures, 'mrr')} to rank {figures['rank_cap']}"
-    return f"Saved {run}: {which}, with {mrr} on the validation sample."
+    return f"Saved {run}: {which}, with {mrr} on a validation sample (test facts not filtered)."
 
 
 def evaluation(report: dict[str, Any], by_relation: bool) -> str:

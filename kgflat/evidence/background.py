@@ -33,7 +33,7 @@ class Background(nn.Module):
             relation, self.relation_vectors, offsets, mode="sum", per_sample_weights=size.log1p()
         )
         answering, row = torch.unique(view.relation ^ 1, return_inverse=True)
-        row_of = relation.new_full((edges.relations,), -1).index_put_((answering,), row.unique())
+        row_of = relation.new_full((edges.relations,), -1).index_put_((view.relation ^ 1,), row)
         used = (pick(row_of, relation) >= 0).nonzero()[:, 0]
         frequency = asked.new_zeros(len(answering), edges.entities)
         frequency[row_of[relation[used]], source[used]] = _log_frequency(size[used])

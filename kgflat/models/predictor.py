@@ -70,7 +70,7 @@ class LinkPredictor(nn.Module, ABC):
 
     @abstractmethod
     def ffn_sites(self) -> dict[str, nn.Module]:
-        """The modules to whose output an extra FFN can add, from the lowest to the last."""
+        """The network's modules to whose output an extra FFN can add, from the lowest to the last."""
 
     @abstractmethod
     def write(self, folder: Path) -> None:

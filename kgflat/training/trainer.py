@@ -41,7 +41,9 @@ def build_trainer(
         "enable_checkpointing": has(Checkpoint),
         "default_root_dir": run / runs.LOGS,
     }
-    options = given | {name: value for name, value in where_unset.items() if given[name] is None}
+    options: dict[str, Any] = given | {
+        name: value for name, value in where_unset.items() if given[name] is None
+    }
     if given["logger"] is None or given["logger"] is True:
         options["logger"] = CSVLogger(run, name=runs.LOGS, flush_logs_every_n_steps=10)
     if device is not None or given["accelerator"] == "auto":
@@ -51,7 +53,8 @@ def build_trainer(
             options["devices"] = [place.index]
     options |= _validation_schedule(given, budget)
     # The budget keeps the time. Metric states made in inference mode could not be updated later.
-    trainer = pl.Trainer(**options | {"callbacks": callbacks, "max_time": None, "inference_mode": False})
+    options |= {"callbacks": callbacks, "max_time": None, "inference_mode": False}
+    trainer = pl.Trainer(**options)
     if not hasattr(trainer, "val_check_interval"):
         # Lightning leaves it unset for an interval in time, and its own EarlyStopping then fails.
         trainer.val_check_interval = options["val_check_interval"]
