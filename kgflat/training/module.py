@@ -6,6 +6,7 @@ from typing import Any, Literal
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
+from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torchmetrics import MetricCollection
 
 from kgflat.errors import KGFlatError, require_range
@@ -75,7 +76,23 @@ class CompletionModule(pl.LightningModule):
         super().backward(loss, *args, **kwargs)
 
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
-        optimizer.zero_grad(set_to_none=False)  # the token tables keep their dense gradients
+        tables = (self.predictor.backbone.embeddings, self.predictor.backbone.head)
+        for parameter in self.parameters():
+            if any(parameter is table for table in tables) and parameter.grad is not None:
+                parameter.grad.zero_()  # the token tables keep their dense gradients
+            else:
+                parameter.grad = None
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        # Lightning's own refuses a fused optimiser under mixed precision, although bf16 scales no gradient.
+        if gradient_clip_val:
+            clip = clip_grad_value_ if gradient_clip_algorithm == "value" else clip_grad_norm_
+            clip(self.parameters(), gradient_clip_val)
 
     def training_step(self, batch: Examples, batch_idx: int) -> Tensor:
         loss = -self.predictor.log_probs(batch, hide_answers=True).mean()
@@ -119,8 +136,7 @@ class CompletionModule(pl.LightningModule):
             {"params": tables, "lr": self.learning_rate * self.embedding_rate_scale},
             {"params": [predictor.network_weight], "lr": _NETWORK_WEIGHT_RATE},
         ]
-        # Lightning refuses to clip the gradients of a fused optimiser under mixed precision.
-        optimizer = torch.optim.Adam(groups, lr=self.learning_rate, fused=self.trainer.precision == "32-true")
+        optimizer = torch.optim.Adam(groups, lr=self.learning_rate, fused=True)
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: self._rate())
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 

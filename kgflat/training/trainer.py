@@ -10,7 +10,7 @@ from pytorch_lightning.loggers import CSVLogger
 
 from kgflat.errors import KGFlatError, require_range
 from kgflat.models import runs
-from kgflat.models.devices import choose_device
+from kgflat.models.devices import choose_device, multiplies_bf16
 from kgflat.training.budget import Budget
 from kgflat.training.callbacks import BudgetBar, KeepBest
 
@@ -51,6 +51,10 @@ def build_trainer(
         options["accelerator"] = place.type
         if place.type != "cpu" and place.index is not None:
             options["devices"] = [place.index]
+    if given["precision"] is None:
+        kind = "cuda" if options["accelerator"] == "gpu" else options["accelerator"]
+        native = kind in ("cpu", "cuda") and multiplies_bf16(choose_device(kind))
+        options["precision"] = "bf16-mixed" if native else "32-true"
     options |= _validation_schedule(given, budget)
     # The budget keeps the time. Metric states made in inference mode could not be updated later.
     options |= {"callbacks": callbacks, "max_time": None, "inference_mode": False}
