@@ -35,7 +35,7 @@ def main() -> None:
     stock_run = measure(sys.executable, script, GRAPH, "--train-seconds", 30, "--queries", 24)
     stock = json.loads(stock_run.output)
     with tempfile.TemporaryDirectory() as folder:
-        options = [f"--trainer.max_steps={STEPS}", "--model.evidence_steps=30", "--data.validation_queries=0"]
+        options = [f"--trainer.max_steps={STEPS}", "--model.reader_steps=30", "--data.validation_queries=0"]
         command = [KGFLAT, "fit", "--data.graph", GRAPH, "--out", folder, "--device=cpu"]
         fit = measure(*command, *options)
         with next(Path(folder).rglob("metrics.csv")).open() as log:

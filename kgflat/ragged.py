@@ -39,6 +39,23 @@ def places(owner: Tensor, lists: int) -> Tensor:
     return torch.arange(len(owner), device=owner.device) - pick(starts, owner)
 
 
+def strongest(strength: Tensor, owner: Tensor, lists: int, count: int) -> Tensor:
+    """The indices of each list's `count` strongest items, given sorted owners and no negative strength."""
+    # The bits of a positive float sort as it does, so one stable sort orders by owner, then strength.
+    order = ((owner << 32) - strength.detach().float().view(torch.int32)).argsort(stable=True)
+    return order[places(owner, lists) < count]
+
+
+def number(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
+    """`torch.unique(keys, return_inverse=True)` for keys below `bound`. Marking them beats sorting many."""
+    if bound > 64 * len(keys):
+        return torch.unique(keys, return_inverse=True)
+    distinct = keys.new_zeros(bound, dtype=torch.bool).index_fill_(0, keys, True).nonzero()[:, 0]
+    index = keys.new_empty(bound, dtype=torch.int32)
+    index.index_copy_(0, distinct, torch.arange(len(distinct), dtype=torch.int32, device=keys.device))
+    return distinct, pick(index, keys).long()
+
+
 class Grid:
     """Moves items between the flat form `[items, ...]` and the padded form `[rows, columns, ...]`."""
 

@@ -31,7 +31,7 @@ def test_fit_prints_only_its_result_and_shows_progress(run, tmp_path):
         0,
         "Saved new: the last model, at step 2, since there was nothing to validate on.\n",
     )
-    assert "Evidence: 100%" in err
+    assert "Reader: 100%" in err
     assert "Network: 100%" in err
 
 

@@ -76,9 +76,9 @@ def test_the_evidence_alone_is_the_evidence_and_leaves_the_model_unchanged(build
     model = build()
     report = evaluate(model, direction="tail")
     queries = torch.tensor(model.graph.test[:, [0, 1, 3]]) * torch.tensor([1, 2, 1])
-    assert model.network_weight.item() == pytest.approx(0.7)
+    assert model.trust.item() == 1
     with torch.no_grad(), model.evidence_alone():
-        mass, known, _ = model.evidence(queries)
+        mass, known = model.evidence(queries)
         scores = all_scores(model, queries.numpy()).exp().masked_fill(known, 0)
         assert report["evidence_alone"]["mrr"] == mrr(plain_ranks(model, "tail").values())
     torch.testing.assert_close(scores / scores.sum(1, keepdim=True), mass / mass.sum(1, keepdim=True))
@@ -87,9 +87,8 @@ def test_the_evidence_alone_is_the_evidence_and_leaves_the_model_unchanged(build
 
 
 def test_ties_never_favour_the_answer(build):
-    graph = random_graph()
-    # The evidence has nothing to say about a relation without training facts, so all 40 entities tie.
-    model = build(replace(graph, train=graph.train[graph.train[:, 1] < 2], valid=[], test=[(0, 2, 1, 0)]))
+    model = build(replace(random_graph(), train=[(5, 0, 6, 0)], valid=[], test=[(0, 2, 1, 0)]))
+    model.evidence.weights.zero_()  # so all 40 entities tie
     assert evaluate(model, rank_cap=None)["evidence_alone"]["mrr"] == pytest.approx(1 / 40)
 
 

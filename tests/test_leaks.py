@@ -8,15 +8,24 @@ import torch
 from tiny import random_graph
 
 import kgflat
-from kgflat.evidence import Evidence, paths
-from kgflat.graph.queries import Examples, examples_of
+from kgflat.evidence import Evidence, Traits, likeness, paths
+from kgflat.graph.queries import Examples, examples_of, without
+from kgflat.text import entity_words
 from kgflat.training import GraphData
 
 
 def evidence_on(graph, facts):
     """The same random weights, whatever the facts."""
     torch.manual_seed(0)
-    return Evidence(facts, len(graph.entities), len(graph.relations), graph.timeline is not None)
+    entities, relations = len(graph.entities), len(graph.relations)
+    words = torch.tensor(entity_words(graph.entity_names, graph.entity_descriptions))
+    traits = Traits(
+        words,
+        *torch.nn.functional.normalize(torch.randn(entities + 2 * relations, 8)).split(
+            [entities, 2 * relations]
+        ),
+    )
+    return Evidence(facts, entities, relations, graph.timeline is not None, traits, embedded=True)
 
 
 def with_other_held_out_facts(graph):
@@ -33,6 +42,11 @@ def test_a_hidden_fact_leaves_no_trace_in_the_evidence(monkeypatch, temporal, cu
         monkeypatch.setattr(paths, "HOP_BUDGETS", (7, 20, 30, 30))
         monkeypatch.setattr(paths, "PEER_BUDGETS", (5, 12, 6))
         monkeypatch.setattr(paths, "CLOSEST_PEERS", 3)
+        monkeypatch.setattr(paths, "EDGES_PER_ENTITY", 4)
+        monkeypatch.setattr(likeness, "HOP_BUDGETS", (20, 12))
+        monkeypatch.setattr(likeness, "NEAREST", 3)
+    # Wider than one tick's edges, and narrower.
+    monkeypatch.setattr(paths, "CONTEMPORARY_BUDGET", 25 if cut_short else 150)
     graph = random_graph(entities=20, relations=4, temporal=temporal)
     facts = graph.train[graph.train[:, 1] < 3]
     tick = facts[0, 3]
@@ -41,7 +55,9 @@ def test_a_hidden_fact_leaves_no_trace_in_the_evidence(monkeypatch, temporal, cu
     facts = np.concatenate([special, facts])
     rows = torch.tensor(examples_of(facts[:25]))
     with torch.no_grad():
-        hidden = evidence_on(graph, facts)(rows[:, :3], rows[:, 3])
+        tuned = evidence_on(graph, facts)
+        tuned.weights[:] = torch.tensor([0.5, 100, -3])  # the terms that know the fact must stay out
+        hidden = tuned(rows[:, :3], rows[:, 3])
         assert not torch.allclose(hidden.mass, evidence_on(graph, facts)(rows[:, :3]).mass)
         for index, row in enumerate(rows):
             absent = evidence_on(graph, facts[(facts != facts[index % 25]).any(1)])(row[None, :3])
@@ -71,12 +87,18 @@ def test_held_out_facts_change_no_batch_and_no_weight(backbone, tmp_path, tempor
         return [[array.tolist() for array in astuple(batch)] for batch in data.train_dataloader()]
 
     def weights(graph, name):
-        settings = {"backbone": backbone, "max_steps": 4, "data": {"validation_queries": 0}}
-        return kgflat.fit(graph, tmp_path / name, **settings).state_dict()
+        model = kgflat.fit(
+            graph, tmp_path / name, backbone=backbone, max_steps=4, trainer={"val_check_interval": 4}
+        )
+        return model.state_dict()
 
     changed = with_other_held_out_facts(graph)
     assert batches(graph) == batches(changed)
-    torch.testing.assert_close(weights(graph, "a"), weights(changed, "b"), rtol=0, atol=0)
+    before, after = weights(graph, "a"), weights(changed, "b")
+    differing = {name for name in before if not torch.equal(before[name], after[name])}
+    assert differing - {"trust"} == {"evidence.weights"}  # the four numbers that validation tunes
+    other_tests = weights(replace(graph, test=without(changed.test, graph.valid)), "c")
+    torch.testing.assert_close(before, other_tests, rtol=0, atol=0)
 
 
 def test_validation_neither_ranks_nor_filters_by_test_facts():
@@ -102,4 +124,4 @@ def test_a_random_graph_stays_at_chance(backbone, tmp_path):
 def test_only_a_training_fact_can_be_hidden(row):
     rows = torch.tensor([row])
     with pytest.raises(ValueError, match="only a training fact"):
-        Evidence(np.array([(0, 0, 1, 0)]), 3, 1, temporal=False)(rows[:, :3], rows[:, 3])
+        Evidence(np.array([(0, 0, 1, 0)]), 3, 1, False, None, False)(rows[:, :3], rows[:, 3])

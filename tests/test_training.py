@@ -43,15 +43,6 @@ def test_every_recipe_runs_two_steps(fit, recipe):
     assert fit(graph, config=recipe, max_steps=2).provenance["kept"]["step"] in (1, 2)
 
 
-def test_the_evidence_learns_a_rule(fit):
-    # Relation 1 is relation 0 taken twice.
-    parent = np.random.default_rng(0).permutation(150)
-    steps = [(child, 0, parent[child], 0) for child in range(150)]
-    jumps = [(child, 1, parent[parent[child]], 0) for child in range(150)]
-    graph = replace(random_graph(entities=150), train=steps + jumps[30:], valid=[], test=jumps[:30])
-    assert kgflat.evaluate(fit(graph, max_steps=10))["evidence_alone"]["mrr"] > 0.95
-
-
 def test_the_network_learns_its_facts(fit, untied_backbone):
     graph = random_graph(entities=12, facts=20, held_out=0)
     settings = NO_EVIDENCE | {"learning_rate": 0.01, "embedding_rate_scale": 1}
@@ -61,17 +52,6 @@ def test_the_network_learns_its_facts(fit, untied_backbone):
         ]
         > 0.9
     )
-
-
-def test_the_network_alone_answers_for_a_relation_without_facts(build):
-    graph = random_graph()
-    graph = replace(graph, train=graph.train[graph.train[:, 1] < 2])
-    model = build(graph)
-    facts = [("e0", relation, "e1") for relation in ("r0", "r2")]
-    before = model.score(facts)
-    model.network_weight.data.fill_(0.2)
-    assert [old == new for old, new in zip(before, model.score(facts), strict=True)] == [False, True]
-    assert (model.evidence.mute_rate, build().evidence.mute_rate) == (0.5, 0)
 
 
 @pytest.mark.parametrize("limit", [{"max_steps": 10}, {"max_epochs": 2}])
@@ -115,7 +95,7 @@ def test_a_network_that_only_harms_is_left_out(fit, monkeypatch):
     ranks = itertools.count(1)
     monkeypatch.setattr("kgflat.training.module.filtered_ranks", lambda *_: torch.tensor([next(ranks)]))
     model = fit(max_steps=3)
-    assert (model.provenance["kept"]["step"], model.network_weight.item()) == (0, 0)
+    assert (model.provenance["kept"]["step"], model.trust.item()) == (0, 0)
 
 
 @pytest.mark.parametrize("valid", ["empty", "train", "test"])
@@ -172,7 +152,7 @@ def test_an_interrupted_fit_leaves_a_run_and_does_not_exit(fit, tmp_path, monkey
     monkeypatch.setattr(CompletionModule, "on_train_batch_start", interrupt)
     handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt, match="holds the model of step 2"):
-        fit(max_steps=30, model={"evidence_steps": 2})
+        fit(max_steps=30, model={"reader_steps": 2})
     assert kgflat.load(tmp_path / "run").network_weight > 0
     assert signal.getsignal(signal.SIGINT) is handler
 
@@ -202,7 +182,7 @@ def test_lightnings_options_work_and_the_last_step_is_validated(fit, monkeypatch
     monkeypatch.setattr(
         CompletionModule, "on_before_optimizer_step", lambda _, adam: rates.append(adam.param_groups[0]["lr"])
     )
-    fit(max_steps=4, model={"evidence_steps": 2}, trainer=trainer)
+    fit(max_steps=4, model={"reader_steps": 2}, trainer=trainer)
     assert (validated[0], validated[-1], len(rates)) == (0, last_step, last_step)
     assert len(set(validated)) == len(validated)
     assert min(rates) > 0

@@ -47,6 +47,8 @@ class Background(nn.Module):
         is_answer = end_relation == (view.relation ^ 1)[:, None]
         frequency[query[is_answer], end[is_answer]] = _log_frequency(left[is_answer])
 
+        frequency *= view.familiar[:, None]
+
         own = pick(profiles, view.entity) + (change * (end == view.entity[:, None])[..., None]).sum(1)
         own = own.tanh()
         wanted = 0.25 * self.wanted_profile(torch.cat([asked, own], dim=1))

@@ -1,5 +1,6 @@
 """The training facts as directed edges, and a view of them in which each query has one fact hidden."""
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,27 @@ from torch import Tensor, nn
 
 from kgflat.graph.queries import distinct, examples_of
 from kgflat.ragged import pick, spread, sum_by
+
+
+class Chronicle(nn.Module):
+    """Another order of the edges: by a group, such as their source, and within it by time."""
+
+    ticks: Tensor  # the distinct ones, sorted
+    key: Tensor  # [edges], sorted
+    edge: Tensor  # [edges]: the position in `Edges` of each place here
+    place: Tensor  # [edges]: the inverse of that
+
+    def __init__(self, group: np.ndarray, tick: np.ndarray) -> None:
+        super().__init__()
+        ticks, moment = np.unique(tick, return_inverse=True)
+        key = group * len(ticks) + moment
+        edge = key.argsort(kind="stable")
+        _keep(self, ticks=ticks, key=key[edge], edge=edge, place=edge.argsort())
+
+    def find(self, group: Tensor, tick: Tensor, after: bool) -> Tensor:
+        """The place where each group's edges of that tick start or, with `after`, end."""
+        moment = torch.searchsorted(self.ticks, tick, right=after)
+        return torch.searchsorted(self.key, group * len(self.ticks) + moment)
 
 
 class Edges(nn.Module):
@@ -25,9 +47,9 @@ class Edges(nn.Module):
     bundle_offsets: Tensor  # [bundles + 2], into the edges
     relation_size: Tensor  # [directed relations]
 
-    def __init__(self, facts: np.ndarray, entities: int, relations: int) -> None:
+    def __init__(self, facts: np.ndarray, entities: int, relations: int, temporal: bool = False) -> None:
         super().__init__()
-        self.entities, self.relations = entities, 2 * relations
+        self.entities, self.relations, self.temporal = entities, 2 * relations, temporal
         source, relation, target, tick = distinct(examples_of(facts)[:, [0, 1, 3, 2]]).T
         keys, starts = np.unique(source * self.relations + relation, return_index=True)
         arrays = {
@@ -40,12 +62,13 @@ class Edges(nn.Module):
             "bundle_offsets": np.append(starts, [len(source), len(source)]),
             "relation_size": np.bincount(relation, minlength=self.relations),
         }
-        for name, array in arrays.items():
-            self.register_buffer(name, torch.from_numpy(np.ascontiguousarray(array)), persistent=False)
+        _keep(self, **arrays)
+        if temporal:
+            self.by_source, self.overall = Chronicle(source, tick), Chronicle(0 * source, tick)
 
     def of_other_facts(self, facts: np.ndarray) -> "Edges":
         """The edges of other facts about the same entities and relations."""
-        return Edges(facts, self.entities, self.relations // 2).to(self.target.device)
+        return Edges(facts, self.entities, self.relations // 2, self.temporal).to(self.target.device)
 
     def bundle(self, entity: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
         """Where these bundles start and end. One that does not exist is empty."""
@@ -95,7 +118,14 @@ class View:
     of a graph that never had the hidden fact, so not even a count gives the answer away.
     """
 
-    def __init__(self, edges: Edges, queries: Tensor, hidden_answers: Tensor | None) -> None:
+    def __init__(
+        self,
+        edges: Edges,
+        queries: Tensor,
+        hidden_answers: Tensor | None = None,
+        disguised: Tensor | None = None,
+    ) -> None:
+        """The relations of `disguised` queries are treated as if they had no facts."""
         self.edges = edges
         self.entity, self.relation, self.tick = queries.T.contiguous()  # each [queries]
         self.queries = torch.arange(len(queries), device=queries.device)
@@ -104,6 +134,9 @@ class View:
             forward = edges.locate(self.entity, self.relation, hidden_answers, self.tick)
             backward = edges.locate(hidden_answers, self.relation ^ 1, self.entity, self.tick)
             self.hidden = torch.stack([forward, backward], dim=1).sort().values
+        self.familiar = edges.relation_size[self.relation] > self.hidden.shape[1] // 2  # [queries]
+        if disguised is not None:
+            self.familiar &= ~disguised
 
     def __len__(self) -> int:
         return len(self.queries)
@@ -117,8 +150,16 @@ class View:
         """The edges out of each entity by one directed relation."""
         return self._span(query, *self.edges.bundle(entity, relation))
 
-    def relation_has_facts(self) -> Tensor:
-        return self.edges.relation_size[self.relation] > self.hidden.shape[1] // 2
+    def known(self) -> tuple[Tensor, Tensor]:
+        """The pairs of a query and an answer that the facts give."""
+        query, edge = self.follow(self.along(self.queries, self.entity, self.relation))
+        same_time = self.edges.tick[edge] == self.tick[query]
+        return query[same_time], self.edges.target[edge[same_time]]
+
+    def linked(self) -> tuple[Tensor, Tensor]:
+        """The pairs of a query and an entity that any fact links to its entity, some of them repeated."""
+        query, edge = self.follow(self.leaving(self.queries, self.entity))
+        return query, pick(self.edges.target, edge)
 
     def _span(self, query: Tensor, start: Tensor, end: Tensor) -> Span:
         size = end - start
@@ -129,7 +170,26 @@ class View:
 
     def follow(self, span: Span, budget: int | None = None) -> tuple[Tensor, Tensor]:
         """List the edges of these runs, at most `budget` a query: each edge's run, and its position."""
-        taken = span.size if budget is None else self._share(span, budget)
+        return self._list(span, span.size if budget is None else self._share(span, budget))
+
+    def follow_nearest(self, query: Tensor, entity: Tensor | None, budget: int) -> tuple[Tensor, Tensor]:
+        """Like `follow`, for the edges nearest in time: out of each entity, or in the whole graph."""
+        if entity is None:
+            chronicle, group = self.edges.overall, torch.zeros_like(query)
+            whole = self._span(query, group, group + len(chronicle.key))
+        else:
+            chronicle, group, whole = self.edges.by_source, entity, self.leaving(query, entity)
+        reordered = copy(self)
+        reordered.hidden = chronicle.place[self.hidden].sort().values
+        tick, taken = pick(self.tick, query), self._share(whole, budget)
+        now = reordered._span(query, chronicle.find(group, tick, False), chronicle.find(group, tick, True))
+        # The window holds all that happened at the query's own tick, and so any hidden edge too.
+        size = torch.maximum(taken, now.size)
+        start = (now.start - (size - now.size) // 2).clamp(whole.start, whole.start + whole.size - size)
+        run, place = reordered._list(Span(query, start, size), taken)
+        return run, pick(chronicle.edge, place)
+
+    def _list(self, span: Span, taken: Tensor) -> tuple[Tensor, Tensor]:
         run, place = spread(taken)
         # A run that is cut short is sampled at even strides, which keeps its mix of relations.
         stride = span.size.double() / taken.clamp_min(1)
@@ -148,3 +208,9 @@ class View:
             wanting = sum_by((taken < span.size).long(), span.query, len(self))
             taken = torch.minimum(span.size, taken + pick(left // wanting.clamp_min(1), span.query))
         return taken
+
+
+def _keep(module: nn.Module, **arrays: np.ndarray) -> None:
+    """Derived from the graph, these move with the module to a device but are not saved."""
+    for name, array in arrays.items():
+        module.register_buffer(name, torch.from_numpy(np.ascontiguousarray(array)), persistent=False)

@@ -7,10 +7,12 @@ from torch import Tensor, nn
 
 from kgflat.evidence.edges import View
 from kgflat.evidence.weights import EdgeWeights
-from kgflat.ragged import pick, places, sum_by
+from kgflat.ragged import number, pick, strongest, sum_by
 
 # Edges followed for one query. They bound its cost, whatever the degrees in the graph.
-HOP_BUDGETS = (8192, 1500, 400, 200)
+HOP_BUDGETS = (4096, 1500, 600, 300)
+EDGES_PER_ENTITY = 12  # a round goes on from as many entities as its budget gives so many edges each
+CONTEMPORARY_BUDGET = 1500
 PEER_BUDGETS = (256, 2000, 600)
 CLOSEST_PEERS = 64
 
@@ -26,37 +28,80 @@ class Reached(NamedTuple):
 def merge(view: View, query: Tensor, entity: Tensor, messages: Tensor) -> Reached:
     """Sum the messages that arrive at one entity for one query."""
     entities = view.edges.entities
-    keys, pair = torch.unique(query * entities + entity, return_inverse=True)
+    keys, pair = number(query * entities + entity, len(view) * entities)
     return Reached(keys // entities, keys % entities, sum_by(messages, pair, len(keys)))
 
 
-class Walks(nn.Module):
-    """Weighted counts of the walks of each length from the query entity to a candidate."""
+class Projection(nn.Module):
+    """A linear layer over the features of several blocks, which are zero where a block lacks a pair."""
 
-    channels = 8
-    width = channels * len(HOP_BUDGETS)
-
-    def __init__(self, relations: int, temporal: bool) -> None:
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.hops = nn.ModuleList(EdgeWeights(relations, self.channels, temporal) for _ in HOP_BUDGETS)
-        # A walk through a hub says less: it is divided by a learned power of the hub's degree.
-        self.hub_penalty = nn.Parameter(torch.linspace(0.2, 0.8, self.channels).repeat(len(HOP_BUDGETS), 1))
+        self.layer = nn.Linear(inputs, outputs, bias=False)
 
-    def forward(self, view: View, asked: Tensor) -> list[Reached]:
-        reached = [Reached(view.queries, view.entity, asked.new_ones(len(view), self.channels))]
-        for hop, (weights, budget) in enumerate(zip(self.hops, HOP_BUDGETS, strict=True)):
+    def forward(self, view: View, blocks: list[Reached], shift: Tensor) -> Reached:
+        """All pairs that any block has. `shift` `[queries, outputs]` is added to each of a query's."""
+        entities = view.edges.entities
+        keys = [block.query * entities + block.entity for block in blocks]
+        pairs, rows = number(torch.cat(keys), len(view) * entities)
+        weights = self.layer.weight.split([block.features.shape[1] for block in blocks], dim=1)
+        outputs = pick(shift, pairs // entities)
+        for block, weight, row in zip(blocks, weights, rows.split([len(key) for key in keys]), strict=True):
+            outputs.index_add_(0, row, block.features @ weight.T)
+        return Reached(pairs // entities, pairs % entities, outputs)
+
+
+class Walks(nn.Module):
+    """Weighted counts of the walks of each length from some entities to a candidate.
+
+    Each round goes on only from the entities that the walks so far weigh most.
+    """
+
+    def __init__(self, relations: int, temporal: bool, budgets: tuple[int, ...], channels: int = 8) -> None:
+        super().__init__()
+        self.channels = channels
+        self.budgets, self.width = budgets, self.channels * len(budgets)
+        self.hops = nn.ModuleList(EdgeWeights(relations, self.channels, temporal) for _ in budgets)
+        # A walk through a hub says less: it is divided by a learned power of the hub's degree.
+        self.hub_penalty = nn.Parameter(torch.linspace(0.2, 0.8, self.channels).repeat(len(budgets), 1))
+
+    def forward(self, view: View, asked: Tensor, start: Reached | None = None) -> list[Reached]:
+        """The walks begin at `start`, by default the query entity."""
+        reached = [start or Reached(view.queries, view.entity, asked.new_ones(len(view), self.channels))]
+        for hop, (weights, budget) in enumerate(zip(self.hops, self.budgets, strict=True)):
             query, entity, state = reached[-1]
-            span = view.leaving(query, entity)
-            if hop > 0:
+            if hop > 0 or start is not None:
+                degree = view.leaving(query, entity).size
+                state = 4 * state * degree.clamp_min(1)[:, None] ** -self.hub_penalty[hop]
                 # Walks that return to the query entity would only repeat the shorter ones.
-                span = span._replace(size=span.size * (entity != pick(view.entity, query)))
-                state = 4 * state * span.size.clamp_min(1)[:, None] ** -self.hub_penalty[hop]
-            run, edge = view.follow(span, budget)
+                useful = ((entity != pick(view.entity, query)) & (degree > 0)).nonzero()[:, 0]
+                strength = pick(state.detach().sum(1), useful)
+                best = strongest(strength, pick(query, useful), len(view), budget // EDGES_PER_ENTITY)
+                query, entity, state = (pick(field, pick(useful, best)) for field in (query, entity, state))
+            if view.edges.temporal:
+                run, edge = view.follow_nearest(query, entity, budget)
+            else:
+                run, edge = view.follow(view.leaving(query, entity), budget)
             query = pick(query, run)
             messages = pick(state, run) * weights(view, asked, query, edge)
             arrived = merge(view, query, pick(view.edges.target, edge), messages)
             reached.append(arrived._replace(features=arrived.features.log1p()))
         return reached[1:]
+
+
+class Contemporaries(nn.Module):
+    """How much a candidate takes part in whatever else happens at about the query's time."""
+
+    width = 8
+
+    def __init__(self, relations: int) -> None:
+        super().__init__()
+        self.weights = EdgeWeights(relations, self.width, temporal=True)
+
+    def forward(self, view: View, asked: Tensor) -> list[Reached]:
+        query, edge = view.follow_nearest(view.queries, None, CONTEMPORARY_BUDGET)
+        arrived = merge(view, query, pick(view.edges.target, edge), self.weights(view, asked, query, edge))
+        return [arrived._replace(features=arrived.features.log1p())]
 
 
 class Peers(nn.Module):
@@ -77,7 +122,9 @@ class Peers(nn.Module):
     def forward(self, view: View, asked: Tensor) -> list[Reached]:
         query, peer, similarity = self._resembling(view, asked)
         answers = view.along(query, peer, pick(view.relation, query))
-        closest = self._closest(view, query, similarity[:, 0].detach(), answers.size > 0)
+        closest = self._closest(
+            view, query, similarity[:, 0].detach(), (answers.size > 0) & pick(view.familiar, query)
+        )
         query, similarity = pick(query, closest), pick(similarity, closest)[:, 1:]
 
         # Votes as shares of all peers, then with the closest stressed, then as they are.
@@ -107,7 +154,6 @@ class Peers(nn.Module):
     @staticmethod
     def _closest(view: View, query: Tensor, similarity: Tensor, has_answer: Tensor) -> Tensor:
         useful = (has_answer & (similarity > 0)).nonzero()[:, 0]
-        query = pick(query, useful)
-        # The bits of a positive float sort as it does, so one stable sort orders by query, then similarity.
-        order = ((query << 32) - pick(similarity, useful).view(torch.int32)).argsort(stable=True)
-        return pick(useful, order)[places(query, len(view)) < CLOSEST_PEERS]
+        return pick(
+            useful, strongest(pick(similarity, useful), pick(query, useful), len(view), CLOSEST_PEERS)
+        )

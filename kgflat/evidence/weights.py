@@ -41,15 +41,17 @@ class EdgeWeights(nn.Module):
         """The weights `[edges, channels]` of the edges at these positions, each for its own query."""
         table = self.by_relation(asked)
         related = torch.stack([view.relation, view.relation ^ 1], dim=1)
-        table = table.index_put((view.queries[:, None], related), self.same_and_inverse, accumulate=True)
-        weights = _look_up(table, query, pick(view.edges.relation, edge))
+        # A disguised relation must do without its own edges, like one that has none.
+        bonus = torch.where(view.familiar[:, None, None], self.same_and_inverse, -30.0)
+        table = table.index_put((view.queries[:, None], related), bonus, accumulate=True)
+        weights = look_up(table, query, pick(view.edges.relation, edge))
         if self.by_gap is None:
             return weights
         gap = pick(view.edges.tick, edge) - pick(view.tick, query)
         bucket = (1.5 * (1 + gap.abs()).log2()).long().clamp_max(GAP_BUCKETS)
-        return weights * _look_up(self.by_gap(asked), query, GAP_BUCKETS + gap.sign() * bucket)
+        return weights * look_up(self.by_gap(asked), query, GAP_BUCKETS + gap.sign() * bucket)
 
 
-def _look_up(log_weights: Tensor, query: Tensor, key: Tensor) -> Tensor:
+def look_up(log_weights: Tensor, query: Tensor, key: Tensor) -> Tensor:
     # Softplus is an exponential below zero, and cannot overflow above it.
     return pick(nn.functional.softplus(log_weights).flatten(0, 1), query * log_weights.shape[1] + key)

@@ -1,7 +1,17 @@
-"""Tokenising, entity codes and the layout of a query."""
+"""Tokenising, entity codes, the layout of a query, and the words and vectors by which texts are compared."""
 
 from kgflat.text.codes import entity_targets
 from kgflat.text.layout import PROMPTS, QueryLayout, Tokens
 from kgflat.text.tokenizer import TextTokenizer
+from kgflat.text.vectors import text_vectors
+from kgflat.text.words import entity_words
 
-__all__ = ["PROMPTS", "QueryLayout", "TextTokenizer", "Tokens", "entity_targets"]
+__all__ = [
+    "PROMPTS",
+    "QueryLayout",
+    "TextTokenizer",
+    "Tokens",
+    "entity_targets",
+    "entity_words",
+    "text_vectors",
+]

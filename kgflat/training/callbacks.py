@@ -29,7 +29,9 @@ class KeepBest(pl.Callback):
         if trainer.sanity_checking:
             return
         self.validated_step, figures = trainer.global_step, pl_module.last_validation
-        if self._best is None or figures["mrr"] >= self._best["validation"]["mrr"]:
+        # A network that validation does not trust leaves the evidence alone, which step 0 stands for.
+        counts = bool(pl_module.predictor.trust > 0)
+        if self._best is None or (counts and figures["mrr"] >= self._best["validation"]["mrr"]):
             self._best, self._saved = {"step": trainer.global_step, "validation": figures}, False
         if trainer.global_step:
             self.finish(trainer, pl_module)

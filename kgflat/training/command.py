@@ -90,7 +90,7 @@ class FitCommand(LightningCLI):
         if graph is not None:
             data.source = graph
             self.config.data.graph = str(graph) if isinstance(graph, str | PathLike) else None
-        self.model.prepare(data.graph, data.true_answers, self.budget)
+        self.model.prepare(data, self.budget)
         with lightning_reporting_to_us():
             self._record_provenance()
             train(self.trainer, self.model, data, self.keeper)
@@ -98,8 +98,8 @@ class FitCommand(LightningCLI):
 
     def _record_provenance(self) -> None:
         predictor = self.model.predictor
-        self.config.model.description_tokens = predictor.config.description_tokens
-        self.config.model.decoder_layers = predictor.config.decoder_layers
+        for adapted in ("description_tokens", "decoder_layers", "embedding_evidence"):
+            self.config.model[adapted] = getattr(predictor.config, adapted)
         config = json.loads(self.parser.dump(self.config, format="json", skip_none=False))
         # Reusing a run's config must never replace that run.
         del config["out"], config["overwrite"], config["device"]

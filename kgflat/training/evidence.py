@@ -1,69 +1,126 @@
-"""Fits the evidence, before the network is trained on top of it."""
+"""Fits the parts of the evidence, before the network is trained on top of it."""
 
-import itertools
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from kgflat.evidence import Evidence
+from kgflat.evidence.embedding import Embedding
+from kgflat.evidence.reader import Reader
 from kgflat.graph.queries import distinct, examples_of
+from kgflat.models.devices import multiplies_bf16
 from kgflat.training.callbacks import BAR_FORMAT
 
-BATCH_SIZE = 64
+READER_BATCH = 64
+EMBEDDING_BATCH = 2048
+_EMBEDDING_RATE = 0.1
 _WARMUP_STEPS = 10
 _THINNING = 0.2  # the share of the facts that a round leaves out
 _ROUNDS_PER_PASS = 50
+_COMMON_ENOUGH = 50  # facts, from which on every relation is drawn equally often to be disguised
 
 
-def default_steps(facts: int) -> int:
+@dataclass(frozen=True)
+class Stage:
+    """Training that ends after so many steps or seconds, whichever come first."""
+
+    title: str
+    steps: int
+    seconds: float
+    progress: bool
+
+    def run(self, optimizer: torch.optim.Optimizer, losses: Iterator[Tensor], clip: bool) -> None:
+        """Descend on each loss in turn, at a rate that falls to zero by the end."""
+        peaks = [group["lr"] for group in optimizer.param_groups]
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        started, hidden = time.monotonic(), not self.progress
+        with tqdm(desc=self.title, total=1.0, bar_format=BAR_FORMAT, mininterval=1, disable=hidden) as bar:
+            for step in range(self.steps if self.seconds > 0 else 0):
+                spent = max(step / self.steps, (time.monotonic() - started) / self.seconds)
+                if spent >= 1:
+                    break
+                for group, peak in zip(optimizer.param_groups, peaks, strict=True):
+                    group["lr"] = peak * min(1, (step + 1) / _WARMUP_STEPS) * (1 - spent)
+                loss = next(losses)
+                loss.backward()
+                if clip:
+                    torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+                optimizer.step()
+                optimizer.zero_grad()
+                bar.set_postfix(step=step + 1, loss=loss.item(), refresh=False)
+                bar.update(spent - bar.n)
+            bar.update(1 - bar.n)
+
+
+def reader_steps(facts: int) -> int:
     """One pass over the examples, but several over a small graph and only part of a very large one."""
-    one_pass = math.ceil(2 * facts / BATCH_SIZE)
+    one_pass = _one_pass(facts)
     return min(max(one_pass, 1200), 10 * one_pass, 10_000)
 
 
-def fit_evidence(evidence: Evidence, facts: np.ndarray, steps: int, seconds: float, progress: bool) -> None:
-    """Train for so many steps or seconds, whichever ends first, with a rate that falls to zero by then."""
-    optimizer = torch.optim.Adam(evidence.parameter_groups(), betas=(0.9, 0.99), fused=True)
-    peaks = [group["lr"] for group in optimizer.param_groups]
-    started, whole_graph = time.monotonic(), evidence.edges
-    batches = itertools.islice(_batches(evidence, distinct(facts), steps), steps)
-    with tqdm(desc="Evidence", total=1.0, bar_format=BAR_FORMAT, mininterval=1, disable=not progress) as bar:
-        for step, batch in enumerate(batches):
-            spent = max(step / steps, (time.monotonic() - started) / seconds if seconds > 0 else 1)
-            if spent >= 1:
-                break
-            for group, peak in zip(optimizer.param_groups, peaks, strict=True):
-                group["lr"] = peak * min(1, (step + 1) / _WARMUP_STEPS) * (1 - spent)
-            loss = evidence.loss(batch[:, :3], batch[:, 3])
-            optimizer.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(evidence.parameters(), 1.0)
-            optimizer.step()
-            bar.set_postfix(step=step + 1, loss=loss.item(), refresh=False)
-            bar.update(spent - bar.n)
-        bar.update(1 - bar.n)
-    optimizer.zero_grad()
-    evidence.edges = whole_graph
+def embedding_steps(facts: int) -> int:
+    """Twenty passes, and more over a small graph."""
+    one_pass = _one_pass(facts, EMBEDDING_BATCH)
+    return min(max(20 * one_pass, 600), 100 * one_pass, 10_000)
 
 
-def _batches(evidence: Evidence, facts: np.ndarray, steps: int) -> Iterator[Tensor]:
-    """Shuffled examples, `[batch, 4]`.
+def fit_reader(reader: Reader, facts: np.ndarray, stage: Stage) -> None:
+    """Over several passes the reader could learn answers by heart, which two precautions prevent."""
+    facts, whole_graph = distinct(facts), reader.edges
+    repeats = stage.steps > _one_pass(len(facts))
+    if repeats and reader.likeness is not None:
+        reader.likeness.freeze_tower()
+    optimizer = torch.optim.AdamW(reader.parameter_groups(), betas=(0.9, 0.99), fused=True)
+    batches = _reader_batches(reader, facts, thinned=repeats)
+    stage.run(
+        optimizer, (reader.loss(rows[:, :3], rows[:, 3], disguised) for rows, disguised in batches), clip=True
+    )
+    reader.edges = whole_graph
 
-    Over several passes the model learns each entity's counts by heart, and spots the hidden answer as the one
-    whose count is short. That fails on held-out facts, so each round then sees another part of the graph.
+
+def fit_embedding(embedding: Embedding, facts: np.ndarray, stage: Stage) -> None:
+    device = embedding.entities.device
+    examples = torch.as_tensor(examples_of(distinct(facts)), device=device)
+
+    def losses() -> Iterator[Tensor]:
+        while True:
+            for index in torch.randperm(len(examples), device=device).split(EMBEDDING_BATCH):
+                with torch.autocast(device.type, torch.bfloat16, enabled=multiplies_bf16(device)):
+                    loss = embedding.loss(examples[index, :3], examples[index, 3])
+                yield loss
+
+    optimizer = torch.optim.Adagrad(embedding.parameters(), _EMBEDDING_RATE, fused=device.type == "cpu")
+    stage.run(optimizer, losses(), clip=False)
+
+
+def _one_pass(facts: int, batch: int = READER_BATCH) -> int:
+    return math.ceil(2 * facts / batch)
+
+
+def _reader_batches(reader: Reader, facts: np.ndarray, thinned: bool) -> Iterator[tuple[Tensor, Tensor]]:
+    """Shuffled examples `[batch, 4]`, and which of them pose as examples of a relation without facts.
+
+    A reader that knows each entity's counts spots the hidden answer as the one whose count is short. That
+    fails on held-out facts, so each round of a `thinned` fit sees another part of the graph.
     """
-    edges, random = evidence.edges, np.random.default_rng(torch.initial_seed())
-    one_pass = math.ceil(2 * len(facts) / BATCH_SIZE)
-    thinned = steps > one_pass
+    edges, random = reader.edges, np.random.default_rng(torch.initial_seed())
+    round_steps = math.ceil(_one_pass(len(facts)) / _ROUNDS_PER_PASS)
     while True:
         kept = facts
         if thinned:
             kept = random.permutation(facts)[int(_THINNING * len(facts)) :]
-            evidence.edges = edges.of_other_facts(kept)
-        examples = torch.as_tensor(random.permutation(examples_of(kept)), device=edges.target.device)
-        yield from examples.split(BATCH_SIZE)[: math.ceil(one_pass / _ROUNDS_PER_PASS) if thinned else None]
+            reader.edges = edges.of_other_facts(kept)
+        examples = random.permutation(examples_of(kept))
+        examples = examples[: READER_BATCH * round_steps if thinned else None]
+        disguised = random.random(len(examples)) < reader.disguise_rate
+        # A relation without facts is no likelier to resemble a common relation than a rare one.
+        chances = 1 / np.bincount(kept[:, 1])[kept[:, 1]].clip(_COMMON_ENOUGH)
+        chosen = examples_of(random.choice(kept, disguised.sum(), p=chances / chances.sum()))
+        examples[disguised] = random.permutation(chosen)[: disguised.sum()]
+        rows, flags = (torch.as_tensor(array, device=edges.target.device) for array in (examples, disguised))
+        yield from zip(rows.split(READER_BATCH), flags.split(READER_BATCH), strict=True)

@@ -5,12 +5,14 @@ import signal
 import pytorch_lightning as pl
 from pytorch_lightning.loggers import WandbLogger
 
+from kgflat.training.calibration import calibrate_evidence
 from kgflat.training.callbacks import KeepBest
 from kgflat.training.data import GraphData
-from kgflat.training.evidence import default_steps, fit_evidence
+from kgflat.training.evidence import Stage, embedding_steps, fit_embedding, fit_reader, reader_steps
 from kgflat.training.module import CompletionModule
 
-_EVIDENCE_SHARE = 0.4  # of the time left after preparation, at most
+# Of the time that is left when each begins, at most. A second buys more from them than from the network.
+_EMBEDDING_SHARE, _READER_SHARE = 0.2, 0.7
 _EVIDENCE_STEPS_PER_STEP = 5  # at most, under a limit on the network's steps
 
 
@@ -49,11 +51,24 @@ def train(trainer: pl.Trainer, module: CompletionModule, data: GraphData, keeper
 
 def _fit_evidence(trainer: pl.Trainer, module: CompletionModule, data: GraphData) -> None:
     assert module.predictor.evidence is not None
-    steps = module.evidence_steps
-    if steps is None:
-        steps = default_steps(len(data.graph.train))
+    evidence, facts = module.predictor.evidence.to(trainer.strategy.root_device), data.graph.train
+
+    def stage(title: str, given_steps: int | None, usual_steps: int, share: float) -> Stage:
         if trainer.max_steps > 0:
-            steps = min(steps, _EVIDENCE_STEPS_PER_STEP * trainer.max_steps)
-    evidence = module.predictor.evidence.to(trainer.strategy.root_device)
-    seconds = _EVIDENCE_SHARE * module.budget.seconds_left()
-    fit_evidence(evidence, data.graph.train, steps, seconds, trainer.progress_bar_callback is not None)
+            usual_steps = min(usual_steps, _EVIDENCE_STEPS_PER_STEP * trainer.max_steps)
+        steps = usual_steps if given_steps is None else given_steps
+        return Stage(
+            title, steps, share * module.budget.seconds_left(), trainer.progress_bar_callback is not None
+        )
+
+    # Without validation facts the embedding would get no weight.
+    if evidence.embedding is not None and len(data.validation):
+        steps = embedding_steps(len(facts))
+        fit_embedding(
+            evidence.embedding, facts, stage("Embedding", module.embedding_steps, steps, _EMBEDDING_SHARE)
+        )
+    fit_reader(
+        evidence.reader, facts, stage("Reader", module.reader_steps, reader_steps(len(facts)), _READER_SHARE)
+    )
+    if len(data.validation):
+        calibrate_evidence(evidence, data.validation)

@@ -11,11 +11,12 @@ from torchmetrics import MetricCollection
 
 from kgflat.errors import KGFlatError, require_range
 from kgflat.evaluation import RANK_CAP, filtered_ranks
-from kgflat.graph import Graph
 from kgflat.graph.queries import AnswerIndex, Examples
 from kgflat.metrics import HitsAtK, MeanReciprocalRank
 from kgflat.models import Seq2SeqConfig, Seq2SeqPredictor
 from kgflat.training.budget import Budget
+from kgflat.training.calibration import calibrate_network
+from kgflat.training.data import GraphData
 
 # Small, so that the untrained network does not drown the evidence; at zero it would get no gradient.
 _FIRST_NETWORK_WEIGHT = 0.2
@@ -27,6 +28,7 @@ class CompletionModule(pl.LightningModule):
 
     predictor: Seq2SeqPredictor
     budget: Budget
+    validation: Examples
     true_answers: AnswerIndex
     last_validation: dict[str, Any]
 
@@ -36,7 +38,8 @@ class CompletionModule(pl.LightningModule):
         embedding_rate_scale: float = 100.0,
         warmup_steps: int = 20,
         schedule: Literal["linear", "constant"] = "linear",
-        evidence_steps: int | None = None,
+        reader_steps: int | None = None,
+        embedding_steps: int | None = None,
         **predictor: Any,
     ) -> None:
         """
@@ -45,20 +48,24 @@ class CompletionModule(pl.LightningModule):
             embedding_rate_scale: Multiplies the rate of embeddings and prompts, which in T5 are large.
             warmup_steps: Steps over which the rate rises to its peak.
             schedule: `linear` falls to zero at the end of the budget, be it time, steps or epochs.
-            evidence_steps: Steps for fitting the evidence. By default they follow the graph and the budget.
+            reader_steps: Steps for the evidence's reader. By default they follow the graph and the budget.
+            embedding_steps: The same for its embedding.
         """
         super().__init__()
         require_range(0, None, learning_rate=learning_rate, embedding_rate_scale=embedding_rate_scale)
-        require_range(0, None, warmup_steps=warmup_steps, evidence_steps=evidence_steps)
+        require_range(
+            0, None, warmup_steps=warmup_steps, reader_steps=reader_steps, embedding_steps=embedding_steps
+        )
         self.config = Seq2SeqConfig(**predictor)
         self.learning_rate, self.embedding_rate_scale = learning_rate, embedding_rate_scale
-        self.warmup_steps, self.schedule, self.evidence_steps = warmup_steps, schedule, evidence_steps
+        self.warmup_steps, self.schedule = warmup_steps, schedule
+        self.reader_steps, self.embedding_steps = reader_steps, embedding_steps
         self.examples_seen = 0
 
-    def prepare(self, graph: Graph, true_answers: AnswerIndex, budget: Budget) -> None:
-        """Build the predictor for this graph. `true_answers` are what validation filters by."""
-        self.predictor = Seq2SeqPredictor.pretrained(graph, self.config)
-        self.true_answers, self.budget = true_answers, budget
+    def prepare(self, data: GraphData, budget: Budget) -> None:
+        """Build the predictor for this graph."""
+        self.predictor = Seq2SeqPredictor.pretrained(data.graph, self.config)
+        self.validation, self.true_answers, self.budget = data.validation, data.true_answers, budget
         self.rank_cap = min(RANK_CAP, self.predictor.rank_limit or RANK_CAP)
         self.validation_batch_size = self.predictor.batch_size(self.rank_cap)
         hits = {f"hits@{k}": HitsAtK(k) for k in (1, 10) if k <= self.rank_cap}
@@ -112,6 +119,11 @@ class CompletionModule(pl.LightningModule):
             logged["train/network_weight"] = self.predictor.network_weight.item()
         self.log_dict(logged, batch_size=len(batch))
         return loss
+
+    def on_validation_epoch_start(self) -> None:
+        if self.predictor.has_evidence and self.global_step:
+            calibrate_network(self.predictor, self.validation)
+            self.log("val/trust", self.predictor.trust)
 
     def validation_step(self, batch: Examples, batch_idx: int) -> None:
         self.metrics.update(filtered_ranks(self.predictor, batch, self.true_answers, self.rank_cap))

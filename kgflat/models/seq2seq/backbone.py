@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kgflat.errors import KGFlatError, first_line
+from kgflat.matmul import Linear, linear
 from kgflat.ragged import Grid
 from kgflat.text import TextTokenizer
 
@@ -62,6 +63,10 @@ class Backbone(nn.Module):
             self.decoder: Any = stack(architecture["num_decoder_layers"], is_decoder=True)
             self.encoder_norm = T5LayerNorm(self.width, architecture["layer_norm_epsilon"])
             self.decoder_norm = T5LayerNorm(self.width, architecture["layer_norm_epsilon"])
+            for parent in list(self.modules()):
+                for name, layer in list(parent.named_children()):
+                    if isinstance(layer, nn.Linear):
+                        setattr(parent, name, Linear(layer.in_features, layer.out_features, bias=False))
             shape = (architecture["vocab_size"], self.width)
             self.embeddings = nn.Parameter(torch.empty(shape))
             self.head = None if architecture["tied_head"] else nn.Parameter(torch.empty(shape))
@@ -118,7 +123,7 @@ class Backbone(nn.Module):
         if self.architecture["scaled_outputs"]:
             states = states * self.width**-0.5
         rows = head if tokens is None else nn.functional.embedding(tokens, head, sparse=self.sparse_gradients)
-        return (states @ rows.T).float()
+        return linear(states, rows).float()
 
 
 def attend(attention: Any, states: Tensor, grid: Grid, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:

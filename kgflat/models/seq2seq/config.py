@@ -1,7 +1,7 @@
 """The settings of a seq2seq predictor."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from kgflat.errors import KGFlatError, require_range
 from kgflat.graph import Graph
@@ -22,6 +22,8 @@ class Seq2SeqConfig:
         objective: `trie` takes each softmax over the children of a trie node, on codes without forced
             tokens. `vocabulary` is the paper's: over all tokens, on whole targets.
         evidence: Whether the training graph around a query adds to the network's logits.
+        text_evidence: Whether the evidence also compares the entities' names and descriptions.
+        embedding_evidence: Whether it includes a small embedding model. By default only on a static graph.
         description_tokens: How much of the query entity's description is read. By default 20, and none on
             a graph with 16 edges or more to an entity, where more examples teach more than longer ones.
         target_description_tokens: How much of its description follows an answer's name. Under the trie
@@ -38,6 +40,8 @@ class Seq2SeqConfig:
     decoder_layers: int | None = None
     objective: Literal["trie", "vocabulary"] = "trie"
     evidence: bool = True
+    text_evidence: bool = True
+    embedding_evidence: bool | None = None
     description_tokens: int | None = None
     target_description_tokens: int = 10
     relation_tokens: int = 12
@@ -61,7 +65,11 @@ class Seq2SeqConfig:
 
     def adapted_to(self, graph: Graph) -> "Seq2SeqConfig":
         """These settings with nothing left to a default that depends on the graph."""
-        if self.description_tokens is not None:
-            return self
         dense = 2 * len(graph.train) >= _DENSE_DEGREE * len(graph.entities)
-        return replace(self, description_tokens=0 if dense else _SPARSE_GRAPH_DESCRIPTION_TOKENS)
+        defaults: dict[str, Any] = {
+            "description_tokens": 0 if dense else _SPARSE_GRAPH_DESCRIPTION_TOKENS,
+            "embedding_evidence": graph.timeline is None,
+        }
+        return replace(
+            self, **{name: value for name, value in defaults.items() if getattr(self, name) is None}
+        )

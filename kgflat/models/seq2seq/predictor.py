@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from kgflat.evidence import Evidence
+from kgflat.evidence import Evidence, Traits
 from kgflat.graph import Graph
 from kgflat.graph.queries import Examples
 from kgflat.models.predictor import LinkPredictor
@@ -23,15 +23,26 @@ from kgflat.models.seq2seq.scorer import Prior, Scorer
 from kgflat.models.seq2seq.tree_decoder import TreeDecoder
 from kgflat.ragged import Grid, pick, sum_by
 from kgflat.search import Search, Trie, beam_ranks, beam_top_k, exact_ranks, exact_top_k
-from kgflat.text import PROMPTS, QueryLayout, TextTokenizer, Tokens, entity_targets
+from kgflat.text import (
+    PROMPTS,
+    QueryLayout,
+    TextTokenizer,
+    Tokens,
+    entity_targets,
+    entity_words,
+    text_vectors,
+)
 
 _NAME_TOKENS = 64
+_COMPARED_TOKENS = 40  # of a description, for its vector
 _SEARCH_BYTES = 2**30  # what one batch's decoder cache may take
 _NODES_PER_RESULT = 10  # generous: what exact search opens for each entity that it must find
 
 
 class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
     """Answers a query by decoding entity codes with a T5, on top of the evidence if there is any."""
+
+    trust: Tensor
 
     def __init__(
         self,
@@ -41,17 +52,21 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
         tokenizer: TextTokenizer,
         spans: tuple[Tensor, Tensor],
         trie: Trie,
+        traits: Traits | None,
     ) -> None:
         super().__init__(graph)
         self.config, self.backbone, self.tokenizer, self.trie = config, backbone, tokenizer, trie
         self.layout = QueryLayout(graph, tokenizer, *spans, prompts=config.soft_prompts)
         relations = len(graph.relations)
         self.prompts = nn.Parameter(torch.zeros(PROMPTS * relations * config.soft_prompts, backbone.width))
-        self.evidence = None
+        self.traits, self.evidence = traits, None
         if config.evidence:
-            self.evidence = Evidence(graph.train, len(graph.entities), relations, graph.timeline is not None)
-        # Beside the evidence. At zero the network is not run at all.
+            sizes, temporal = (len(graph.entities), relations), graph.timeline is not None
+            self.evidence = Evidence(graph.train, *sizes, temporal, traits, bool(config.embedding_evidence))
+        # Beside the evidence the network has a trained weight, of which answers use the share that validation
+        # trusts. Where either is zero, the network is not run at all.
         self.network_weight = nn.Parameter(torch.zeros(()), requires_grad=config.evidence)
+        self.register_buffer("trust", torch.ones(()))
 
     @classmethod
     def pretrained(cls, graph: Graph, config: Seq2SeqConfig) -> Self:
@@ -66,22 +81,28 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
 
         read, written = config.description_tokens or 0, config.target_description_tokens
         names = encode(graph.entity_names, _NAME_TOKENS)
-        descriptions = encode(graph.entity_descriptions, max(read, written))
+        compared = _COMPARED_TOKENS * (config.evidence and config.text_evidence)
+        descriptions = encode(graph.entity_descriptions, max(read, written, compared))
         relations = [
             name[-config.relation_tokens :] for name in encode(graph.relation_names, 4 * _NAME_TOKENS)
         ]
         entities = tokenizer.describe(names, descriptions, read)
         spans = QueryLayout.pack(tokenizer.distinguish(entities) + tokenizer.distinguish(relations))
         targets = entity_targets(tokenizer, tokenizer.describe(names, descriptions, written))
+        traits = None
+        if compared:
+            texts = [name + text[:compared] for name, text in zip(names, descriptions, strict=True)]
+            words = torch.from_numpy(entity_words(graph.entity_names, graph.entity_descriptions))
+            traits = Traits(words, *text_vectors(texts, relations, backbone.embeddings.data))
         predictor = cls(
-            graph, config, backbone, tokenizer, spans, Trie.of(targets, config.objective == "trie")
+            graph, config, backbone, tokenizer, spans, Trie.of(targets, config.objective == "trie"), traits
         )
         if config.soft_prompts:
             # The mean of the relation's words, which is all that a relation without facts will ever have.
             relation, ids = predictor.layout.relation_tokens()
-            words = sum_by(backbone.embeddings.data[ids], relation, len(graph.relations))
-            counts = relation.bincount(minlength=len(words)).clamp_min(1)
-            predictor.prompts.data = (words / counts[:, None]).repeat_interleave(PROMPTS, dim=0)
+            sums = sum_by(backbone.embeddings.data[ids], relation, len(graph.relations))
+            counts = relation.bincount(minlength=len(sums)).clamp_min(1)
+            predictor.prompts.data = (sums / counts[:, None]).repeat_interleave(PROMPTS, dim=0)
         return predictor
 
     @property
@@ -102,8 +123,20 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
         if hide_answers and self.evidence is not None:
             # The network reads a query once, but each answer has its own evidence, without that one fact.
             scorer = self._scorer(examples.queries, hidden=(query, answers))
-            return scorer.log_probs(query, torch.arange(len(query), device=self.device), answers)
-        return self._scorer(examples.queries).log_probs(query, query, answers)
+            row = torch.arange(len(query), device=self.device)
+        else:
+            scorer, row = self._scorer(examples.queries), query
+        return scorer.log_probs(scorer.decode_paths(query, row, answers))
+
+    def log_probs_by_trust(self, examples: Examples, trusts: Tensor) -> Tensor:
+        """`log_probs` for each of these values of `trust`, `[trusts, examples]`, from one network pass."""
+        query = self.tensor(examples.owners)
+        with self._trusting(1.0):
+            scorer = self._scorer(examples.queries)
+        paths = scorer.decode_paths(query, query, self.tensor(examples.answers))
+        return torch.stack(
+            [scorer.reweighted(trust * self.network_weight).log_probs(paths) for trust in trusts]
+        )
 
     def top_k(self, queries: np.ndarray, allowed: Tensor, k: int) -> tuple[Tensor, Tensor]:
         scorer = self._scorer(queries, wanted=allowed)
@@ -147,14 +180,16 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
     def has_evidence(self) -> bool:
         return self.evidence is not None
 
+    def evidence_alone(self) -> AbstractContextManager[None]:
+        return self._trusting(0.0) if self.has_evidence else super().evidence_alone()
+
     @contextmanager
-    def evidence_alone(self) -> Iterator[None]:
-        weight = self.network_weight.data
-        self.network_weight.data = torch.zeros_like(weight)
+    def _trusting(self, trust: float) -> Iterator[None]:
+        usual, self.trust = self.trust, torch.full_like(self.trust, trust)
         try:
             yield
         finally:
-            self.network_weight.data = weight
+            self.trust = usual
 
     def embed(self, tokens: Tokens) -> Tensor:
         """The encoder's input vectors, `[tokens, width]`."""
@@ -170,8 +205,8 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
     def _scorer(
         self, queries: np.ndarray, wanted: Tensor | None = None, hidden: tuple[Tensor, Tensor] | None = None
     ) -> Scorer:
-        decoder = None
-        if self.evidence is None or self.training or bool(self.network_weight != 0):
+        prior, decoder = self._prior(self.tensor(queries), hidden), None
+        if prior is None or self.training or bool(prior.network_weight != 0):
             tokens = Tokens(*(field.to(self.device) for field in self.layout(queries)))
             grid = Grid.of_lists(tokens.query, len(queries))
             memory = self.backbone.encode(self.embed(tokens), grid, self.visible(tokens))
@@ -180,7 +215,7 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
             self.trie,
             self.backbone,
             decoder,
-            self._prior(self.tensor(queries), hidden),
+            prior,
             queries=len(queries),
             end_token=self.tokenizer.end_of_answer,
             over_vocabulary=self.config.objective == "vocabulary",
@@ -192,15 +227,15 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
             return None
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             if hidden is None:
-                mass, known, informed = self.evidence(queries)
+                mass, known = self.evidence(queries)
             else:
                 query, answers = hidden
-                # The network alone answers for a relation without facts, so it must practise that.
-                rate = self.evidence.mute_rate if self.training else 0.0
-                muted = torch.rand(len(queries), device=self.device) < rate
-                mass, known, informed = self.evidence(queries[query], answers, muted[query])
+                # The evidence is weak for a relation without facts, and the network must practise that too.
+                rate = self.evidence.reader.disguise_rate if self.training else 0.0
+                disguised = torch.rand(len(queries), device=self.device) < rate
+                mass, known = self.evidence(queries[query], answers, disguised[query])
                 known = torch.zeros_like(known)
-        return Prior(mass, torch.where(informed, self.network_weight, 1.0), known)
+        return Prior(mass, self.network_weight * (self.trust if hidden is None else 1), known)
 
     def write(self, folder: Path) -> None:
         settings = {"config": asdict(self.config), "architecture": self.backbone.architecture}
@@ -209,6 +244,8 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
         (folder / "codes.marisa").write_bytes(self.trie.codes.tobytes())
         spans = {"ids": self.layout.ids, "lengths": self.layout.lengths}
         safetensors.torch.save_file(spans, folder / "spans.safetensors")
+        if self.traits is not None:
+            safetensors.torch.save_file(self.traits._asdict(), folder / "traits.safetensors")
         safetensors.torch.save_file(self.state_dict(), folder / "weights.safetensors")
 
     @classmethod
@@ -216,6 +253,7 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
         settings: dict[str, Any] = json.loads((folder / "seq2seq.json").read_bytes())
         config = Seq2SeqConfig(**settings["config"] | {"search": Search(**settings["config"]["search"])})
         spans = safetensors.torch.load_file(folder / "spans.safetensors")
+        compares_text = config.evidence and config.text_evidence
         predictor = cls(
             graph,
             config,
@@ -223,6 +261,7 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
             TextTokenizer((folder / "tokenizer.json").read_text(encoding="utf-8")),
             (spans["ids"], spans["lengths"]),
             Trie.from_bytes((folder / "codes.marisa").read_bytes()),
+            Traits(**safetensors.torch.load_file(folder / "traits.safetensors")) if compares_text else None,
         )
         predictor.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"), assign=True)
         return predictor

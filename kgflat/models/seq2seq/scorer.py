@@ -1,5 +1,6 @@
 """The distribution over entities for one batch of queries: the step function, and the same along paths."""
 
+from copy import copy
 from typing import NamedTuple
 
 import torch
@@ -19,8 +20,22 @@ class Prior(NamedTuple):
     """What the evidence brings to a batch. A row is a query or, in training, one of its examples."""
 
     mass: Tensor  # [rows, entities], none of it on known answers
-    network_weight: Tensor  # [rows]
+    network_weight: Tensor  # []
     known: Tensor  # [rows, entities]: the answers for which a share is reserved
+
+
+class DecodedPaths(NamedTuple):
+    """The network's states along the paths to some answers. A *choice* is one token of one answer."""
+
+    states: Tensor | None  # [decoded nodes, width]
+    fork_state: Tensor  # [forks], like the next two: the distinct (row, node) pairs where a choice is made
+    fork_row: Tensor
+    fork_node: Tensor
+    fork: Tensor  # [choices], like the next two
+    child: Tensor  # its place among the fork's children
+    example: Tensor
+    row: Tensor  # [examples], like the next
+    leaf: Tensor
 
 
 class Scorer:
@@ -78,8 +93,8 @@ class Scorer:
         score = score.flatten()
         return Nodes(nodes.query[parent], node.flatten(), token, score, slots[parent], score), parent
 
-    def log_probs(self, query: Tensor, row: Tensor, answers: Tensor) -> Tensor:
-        """The log-probability of each answer, from one decoder pass over the union of the answers' paths."""
+    def decode_paths(self, query: Tensor, row: Tensor, answers: Tensor) -> DecodedPaths:
+        """One decoder pass over the union of the answers' paths."""
         trie = self.trie
         paths = trie.paths[answers]
         example, depth = (paths[:, 1:] >= 0).nonzero().T  # one item for each token of each answer
@@ -92,12 +107,24 @@ class Scorer:
 
         forks, fork = torch.unique(row[example] * len(trie) + node, return_inverse=True)
         fork_slot = torch.empty_like(forks).index_put_((fork,), slot)
-        owner, _, log_probs = self._choose(states, fork_slot, forks // len(trie), forks % len(trie))
-        chosen = torch.searchsorted(owner, fork) + taken - trie.child_offsets[node]
-        total = sum_by(pick(log_probs, chosen), example, len(answers))
+        fork_row, fork_node, child = forks // len(trie), forks % len(trie), taken - trie.child_offsets[node]
+        return DecodedPaths(states, fork_slot, fork_row, fork_node, fork, child, example, row, paths.amax(1))
+
+    def log_probs(self, paths: DecodedPaths) -> Tensor:
+        """The log-probability of each answer."""
+        owner, _, log_probs = self._choose(paths.states, paths.fork_state, paths.fork_row, paths.fork_node)
+        chosen = torch.searchsorted(owner, paths.fork) + paths.child
+        total = sum_by(pick(log_probs, chosen), paths.example, len(paths.row))
         if self._prior is None:
             return total
-        return self._with_known(total + self._log_new[row], row, paths.amax(1))
+        return self._with_known(total + self._log_new[paths.row], paths.row, paths.leaf)
+
+    def reweighted(self, network_weight: Tensor) -> "Scorer":
+        """The same scorer, with another weight of the network beside the evidence."""
+        assert self._prior is not None
+        other = copy(self)
+        other._prior = self._prior._replace(network_weight=network_weight)
+        return other
 
     def _decode(self, query: Tensor, token: Tensor, parent: Tensor) -> tuple[Tensor, Tensor | None]:
         """The new nodes' slots and states."""
@@ -119,7 +146,7 @@ class Scorer:
         if self._prior is not None:
             row = pick(row, parent)
             mass = self._mass_below(row, child).clamp_min(_NO_MASS)
-            logits = logits * pick(self._prior.network_weight, row) + mass.float().log()
+            logits = logits * self._prior.network_weight + mass.float().log()
         return parent, child, log_softmax_by(logits, parent, len(node))
 
     def _network_logits(self, states: Tensor, state: Tensor, token: Tensor) -> Tensor:

@@ -1,0 +1,71 @@
+"""Tunes four numbers on validation facts: the weights of the evidence's three terms, and the network's.
+
+They maximise the likelihood, which is far steadier on a small sample than the MRR, and needs no filtering.
+"""
+
+import torch
+from torch import Tensor
+
+from kgflat.evidence import Evidence
+from kgflat.graph.queries import Examples
+from kgflat.models import Seq2SeqPredictor
+
+_CONTENDERS = 100  # for each query and each of three rankings
+# How far from (1, 0, 0) the weights are expected to lie, which keeps them there on a tiny sample.
+_PRIOR_SPREAD = (0.5, 0.5, 3.0)
+_TRUSTS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)
+_STANDARD_ERRORS = 2  # by which the network must beat the evidence alone
+_BATCH = 32
+
+
+def calibrate_evidence(evidence: Evidence, validation: Examples) -> None:
+    """Weigh the terms so that each validation answer is likeliest among the best candidates of its query."""
+    with torch.no_grad():
+        parts = [_contenders(evidence, batch) for batch in validation.batches(_BATCH)]
+    terms, counts, is_answer = (torch.cat(part) for part in zip(*parts, strict=True))
+    usual = terms.new_tensor([1.0, 0.0, 0.0])
+    weights = usual.clone().requires_grad_()
+    optimizer = torch.optim.LBFGS([weights], max_iter=30, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        log_probs = (terms @ weights).masked_fill(~counts, -torch.inf).log_softmax(1)
+        surprise = ((weights - usual) / usual.new_tensor(_PRIOR_SPREAD)).square().sum() / 2
+        total = (surprise - log_probs[is_answer].sum()) / len(validation)
+        total.backward()
+        return total
+
+    optimizer.step(loss)
+    evidence.weights.copy_(weights.detach())
+
+
+def _contenders(evidence: Evidence, batch: Examples) -> tuple[Tensor, Tensor, Tensor]:
+    """Their terms `[examples, contenders, terms]`, and masks of those that count and of the answers.
+
+    An example whose answer is no contender is left out, as it would be far past any rank that matters.
+    """
+    device = evidence.weights.device
+    terms, known = evidence.terms(torch.as_tensor(batch.queries, device=device))
+    reader, embedding, linked = terms
+    rankings = [reader, embedding, reader - 1e3 * linked]
+    k = min(_CONTENDERS, known.shape[1])
+    entities = torch.cat([scores.masked_fill(known, -1e9).topk(k).indices for scores in rankings], dim=1)
+    entities = entities.sort().values
+    counts = ~known.gather(1, entities) & (entities.diff(prepend=entities[:, :1] - 1) > 0)
+    terms = terms.gather(2, entities.expand(len(terms), -1, -1)).permute(1, 2, 0)
+    query, answers = (torch.as_tensor(array, device=device) for array in (batch.owners, batch.answers))
+    is_answer = counts[query] & (entities[query] == answers[:, None])
+    usable = is_answer.any(1)
+    return terms[query[usable]], counts[query[usable]], is_answer[usable]
+
+
+def calibrate_network(predictor: Seq2SeqPredictor, validation: Examples) -> None:
+    """Set how much of its trained weight the network keeps: none, unless it surely helps."""
+    trusts = torch.tensor(_TRUSTS, device=predictor.device)
+    with predictor.answering():
+        parts = [predictor.log_probs_by_trust(batch, trusts) for batch in validation.batches(_BATCH)]
+    log_probs = torch.cat(parts, dim=1)  # [trusts, examples]
+    gains = log_probs - log_probs[0]
+    error = gains.std(1, correction=0) / len(validation) ** 0.5
+    sure = gains.mean(1) > _STANDARD_ERRORS * error
+    predictor.trust.copy_(trusts[(gains.mean(1) * sure).argmax()])
