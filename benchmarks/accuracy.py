@@ -2,7 +2,7 @@
 
     python benchmarks/accuracy.py [TRIAL ...]
 
-All trials take an hour and a half on an idle machine. Finished ones are not repeated.
+All trials take about 80 minutes on an idle machine. Finished ones are not repeated.
 """
 
 import argparse
@@ -23,12 +23,12 @@ class Trial(NamedTuple):
 
 
 TRIALS = {
-    "wn18rr": Trial("WN18RR", 15, 0.46),
-    "fb15k-237": Trial("FB15k-237", 10, 0.33),
-    "icews14": Trial("ICEWS14", 10, 0.65),
-    "umls": Trial("UMLS", 5, 0.95),
+    "wn18rr": Trial("WN18RR", 15, 0.54),
+    "fb15k-237": Trial("FB15k-237", 10, 0.36),
+    "icews14": Trial("ICEWS14", 10, 0.68),
+    "umls": Trial("UMLS", 5, 0.965),
     **{f"umls-minute-{seed}": Trial("UMLS", 1, seed=seed) for seed in (0, 1, 2)},
-    "fb15k-237n": Trial("FB15k-237N", 5),
+    "fb15k-237n": Trial("FB15k-237N", 5, 0.36),
     "nell-one": Trial("NELL-One", 5),
     "umls-network": Trial("UMLS", 5, 0.85, evidence=False),
     "fb15k-237-network": Trial("FB15k-237", 10, 0.17, evidence=False),

@@ -101,8 +101,10 @@ def evaluate(
     if ranks_file is not None:
         _write_ranks(Path(ranks_file), graph, rows, ranks, cap)
     if model.has_evidence:
-        with model.evidence_alone():
-            report["evidence_alone"] = summarise(rank("Ranking by the evidence alone"))
+        if model.uses_network:
+            with model.evidence_alone():
+                ranks = rank("Ranking by the evidence alone")
+        report["evidence_alone"] = summarise(ranks)
     return report
 
 

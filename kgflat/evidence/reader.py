@@ -16,7 +16,7 @@ from kgflat.ragged import pick
 
 HIDDEN = 32
 _DIRECT_CHANNELS = 32  # direct edges say most, so they are weighed in more ways than longer walks
-_FOCUS = 0.15  # an example counts by its probability to this power: a hopeless one cannot raise the MRR
+_FOCUS = 0.2  # an example counts by its probability to this power: a hopeless one cannot raise the MRR
 
 
 class Reader(nn.Module):
@@ -79,7 +79,8 @@ class Reader(nn.Module):
     def loss(self, queries: Tensor, answers: Tensor, disguised: Tensor) -> Tensor:
         """The weighted cross-entropy of training facts, each hidden from its own query."""
         view = View(self.edges, queries, answers, disguised)
-        logits = self(view)
+        # The weighting sharpens the logits that it trains by this factor, which the reader's own are spared.
+        logits = self(view) / (1 - _FOCUS)
         logits[view.known()] = -1e9
         losses = nn.functional.cross_entropy(logits, answers, reduction="none")
         return (losses * (-_FOCUS * losses.detach()).exp()).mean()

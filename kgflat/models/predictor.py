@@ -90,6 +90,11 @@ class LinkPredictor(nn.Module, ABC):
     def has_evidence(self) -> bool:
         return False
 
+    @property
+    def uses_network(self) -> bool:
+        """False where the evidence answers alone."""
+        return True
+
     def evidence_alone(self) -> AbstractContextManager[None]:
         """A context in which the network is switched off."""
         raise KGFlatError("this model has no evidence")

@@ -20,7 +20,8 @@ READER_BATCH = 64
 EMBEDDING_BATCH = 2048
 _EMBEDDING_RATE = 0.1
 _WARMUP_STEPS = 10
-_THINNING = 0.2  # the share of the facts that a round leaves out
+# The share of the facts that a round leaves out, for each pass and at most.
+_THINNING_PER_PASS, _MOST_THINNING = 0.025, 0.2
 _ROUNDS_PER_PASS = 50
 _COMMON_ENOUGH = 50  # facts, from which on every relation is drawn equally often to be disguised
 
@@ -57,10 +58,10 @@ class Stage:
             bar.update(1 - bar.n)
 
 
-def reader_steps(facts: int) -> int:
-    """One pass over the examples, but several over a small graph and only part of a very large one."""
+def reader_steps(facts: int, temporal: bool) -> int:
+    """One pass, or two where times must be learned too; more over a small graph, and less over a huge one."""
     one_pass = _one_pass(facts)
-    return min(max(one_pass, 1200), 10 * one_pass, 10_000)
+    return min(max((1 + temporal) * one_pass, 1200), 10 * one_pass, 10_000)
 
 
 def embedding_steps(facts: int) -> int:
@@ -72,11 +73,12 @@ def embedding_steps(facts: int) -> int:
 def fit_reader(reader: Reader, facts: np.ndarray, stage: Stage) -> None:
     """Over several passes the reader could learn answers by heart, which two precautions prevent."""
     facts, whole_graph = distinct(facts), reader.edges
-    repeats = stage.steps > _one_pass(len(facts))
-    if repeats and reader.likeness is not None:
+    passes = stage.steps / _one_pass(len(facts))
+    thinning = min(_THINNING_PER_PASS * passes, _MOST_THINNING) if passes > 1 else 0.0
+    if passes > 1 and reader.likeness is not None:
         reader.likeness.freeze_tower()
     optimizer = torch.optim.AdamW(reader.parameter_groups(), betas=(0.9, 0.99), fused=True)
-    batches = _reader_batches(reader, facts, thinned=repeats)
+    batches = _reader_batches(reader, facts, thinning)
     stage.run(
         optimizer, (reader.loss(rows[:, :3], rows[:, 3], disguised) for rows, disguised in batches), clip=True
     )
@@ -102,21 +104,21 @@ def _one_pass(facts: int, batch: int = READER_BATCH) -> int:
     return math.ceil(2 * facts / batch)
 
 
-def _reader_batches(reader: Reader, facts: np.ndarray, thinned: bool) -> Iterator[tuple[Tensor, Tensor]]:
+def _reader_batches(reader: Reader, facts: np.ndarray, thinning: float) -> Iterator[tuple[Tensor, Tensor]]:
     """Shuffled examples `[batch, 4]`, and which of them pose as examples of a relation without facts.
 
     A reader that knows each entity's counts spots the hidden answer as the one whose count is short. That
-    fails on held-out facts, so each round of a `thinned` fit sees another part of the graph.
+    fails on held-out facts, so each round leaves out another `thinning` share of the graph.
     """
     edges, random = reader.edges, np.random.default_rng(torch.initial_seed())
     round_steps = math.ceil(_one_pass(len(facts)) / _ROUNDS_PER_PASS)
     while True:
         kept = facts
-        if thinned:
-            kept = random.permutation(facts)[int(_THINNING * len(facts)) :]
+        if thinning:
+            kept = random.permutation(facts)[int(thinning * len(facts)) :]
             reader.edges = edges.of_other_facts(kept)
         examples = random.permutation(examples_of(kept))
-        examples = examples[: READER_BATCH * round_steps if thinned else None]
+        examples = examples[: READER_BATCH * round_steps if thinning else None]
         disguised = random.random(len(examples)) < reader.disguise_rate
         # A relation without facts is no likelier to resemble a common relation than a rare one.
         chances = 1 / np.bincount(kept[:, 1])[kept[:, 1]].clip(_COMMON_ENOUGH)

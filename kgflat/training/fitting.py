@@ -68,7 +68,14 @@ def _fit_evidence(trainer: pl.Trainer, module: CompletionModule, data: GraphData
             evidence.embedding, facts, stage("Embedding", module.embedding_steps, steps, _EMBEDDING_SHARE)
         )
     fit_reader(
-        evidence.reader, facts, stage("Reader", module.reader_steps, reader_steps(len(facts)), _READER_SHARE)
+        evidence.reader,
+        facts,
+        stage(
+            "Reader",
+            module.reader_steps,
+            reader_steps(len(facts), data.graph.timeline is not None),
+            _READER_SHARE,
+        ),
     )
     if len(data.validation):
         calibrate_evidence(evidence, data.validation)

@@ -180,6 +180,10 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
     def has_evidence(self) -> bool:
         return self.evidence is not None
 
+    @property
+    def uses_network(self) -> bool:
+        return self.evidence is None or bool(self.trust * self.network_weight != 0)
+
     def evidence_alone(self) -> AbstractContextManager[None]:
         return self._trusting(0.0) if self.has_evidence else super().evidence_alone()
 
