@@ -4,6 +4,11 @@ import torch
 from torch import Tensor
 
 
+def check_ranks(ranks: Tensor) -> None:
+    if ranks.ndim != 1 or ranks.is_floating_point() or (ranks < 1).any():
+        raise ValueError("ranks must be a vector of integers that start at 1")
+
+
 def reciprocal_ranks(ranks: Tensor, cap: int | None) -> Tensor:
     """One over each rank, and zero for a rank past the cap. [queries] -> float64 [queries].
 

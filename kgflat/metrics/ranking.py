@@ -41,8 +41,7 @@ class RankMetric(Metric):
 
     def update(self, ranks: Tensor, groups: Tensor | None = None) -> None:
         """Add a batch of 1-based ranks, and their groups if this metric has any. Both are int64 [queries]."""
-        if ranks.ndim != 1 or ranks.is_floating_point() or (ranks < 1).any():
-            raise ValueError("ranks must be a vector of integers that start at 1")
+        functional.check_ranks(ranks)
         if (groups is None) != (self.num_groups is None):
             raise ValueError("groups and num_groups must be given together")
         sums = getattr(self, self._state_name)
