@@ -8,22 +8,39 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 _LEAST_WEIGHTS = 2**16  # below this, setting up a product costs more than it saves
 
 
 def linear(inputs: Tensor, weight: Tensor) -> Tensor:
     """`inputs @ weight.T`, from `[rows, width]` and `[columns, width]`."""
-    plain = inputs.is_cpu and inputs.dtype == weight.dtype == torch.float32 and inputs.ndim == 2
-    large = weight.numel() >= _LEAST_WEIGHTS and len(inputs) > 0
-    plain &= weight.is_contiguous() or weight.T.is_contiguous()  # other strides take a very slow path
-    if plain and large and _onednn_is_faster() and not torch.is_autocast_enabled("cpu"):
-        return _OneDNNProduct.apply(inputs, weight)
-    return nn.functional.linear(inputs, weight)
+    if not inputs.is_cpu or inputs.ndim != 2 or not len(inputs) or weight.numel() < _LEAST_WEIGHTS:
+        return F.linear(inputs, weight)
+    if torch.is_autocast_enabled("cpu"):
+        return F.linear(padded(inputs), weight)[: len(inputs)]
+    single = inputs.dtype == weight.dtype == torch.float32
+    dense = weight.is_contiguous() or weight.T.is_contiguous()  # other strides take a very slow path
+    if single and dense and _onednn_is_faster():
+        return _OneDNNProduct.apply(padded(inputs), weight)[: len(inputs)]
+    return F.linear(inputs, weight)
+
+
+def padded(rows: Tensor) -> Tensor:
+    """With zeros appended up to one of a few lengths, at most an eighth longer.
+
+    oneDNN compiles and keeps code for each shape, and the thousands that training meets would fill gigabytes.
+    """
+    multiple = max(8, 2 ** (len(rows).bit_length() - 4))
+    missing = -len(rows) % multiple
+    return F.pad(rows, (0, 0) * (rows.ndim - 1) + (0, missing)) if missing else rows
 
 
 class Linear(nn.Linear):
     """A layer without bias that multiplies with `linear`."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, bias=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return linear(inputs, self.weight)
@@ -37,9 +54,12 @@ def _onednn_is_faster() -> bool:
 
 class _OneDNNProduct(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor) -> Tensor:
-        context.save_for_backward(inputs, weight)
+    def forward(inputs: Tensor, weight: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], "")
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        context.save_for_backward(*inputs)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kgflat.errors import KGFlatError, first_line
-from kgflat.matmul import Linear, linear
+from kgflat.matmul import Linear, linear, padded
 from kgflat.ragged import Grid
 from kgflat.text import TextTokenizer
 
@@ -66,7 +66,7 @@ class Backbone(nn.Module):
             for parent in list(self.modules()):
                 for name, layer in list(parent.named_children()):
                     if isinstance(layer, nn.Linear):
-                        setattr(parent, name, Linear(layer.in_features, layer.out_features, bias=False))
+                        setattr(parent, name, Linear(layer.in_features, layer.out_features))
             shape = (architecture["vocab_size"], self.width)
             self.embeddings = nn.Parameter(torch.empty(shape))
             self.head = None if architecture["tied_head"] else nn.Parameter(torch.empty(shape))
@@ -122,8 +122,10 @@ class Backbone(nn.Module):
         head = self.embeddings if self.head is None else self.head
         if self.architecture["scaled_outputs"]:
             states = states * self.width**-0.5
-        rows = head if tokens is None else nn.functional.embedding(tokens, head, sparse=self.sparse_gradients)
-        return linear(states, rows).float()
+        if tokens is None:
+            return linear(states, head).float()
+        rows = nn.functional.embedding(padded(tokens), head, sparse=self.sparse_gradients)
+        return linear(states, rows)[:, : len(tokens)].float()
 
 
 def attend(attention: Any, states: Tensor, grid: Grid, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
@@ -132,18 +134,22 @@ def attend(attention: Any, states: Tensor, grid: Grid, keys: Tensor, values: Ten
     Only this product is padded. The linear layers, where the time goes, never are.
     """
 
-    def by_head(padded: Tensor) -> Tensor:  # [rows, heads, positions, head width]
-        return padded.unflatten(2, (attention.n_heads, -1)).transpose(1, 2)
-
     asking = grid.pad(attention.q(states))
-    mixed = nn.functional.scaled_dot_product_attention(
-        by_head(asking),
-        by_head(keys),
-        by_head(values),
-        attn_mask=bias.to(asking.dtype),
-        dropout_p=attention.dropout if attention.training else 0.0,
-        scale=1.0,
-    )
+    # These products are small and of ever new shapes, for which a CPU would spend longer preparing bf16.
+    dtype = torch.float32 if asking.is_cpu else asking.dtype
+
+    def by_head(part: Tensor) -> Tensor:  # [rows, heads, positions, head width]
+        return part.to(dtype).unflatten(2, (attention.n_heads, -1)).transpose(1, 2)
+
+    with torch.autocast("cpu", enabled=False):
+        mixed = nn.functional.scaled_dot_product_attention(
+            by_head(asking),
+            by_head(keys),
+            by_head(values),
+            attn_mask=bias.to(dtype),
+            dropout_p=attention.dropout if attention.training else 0.0,
+            scale=1.0,
+        )
     return attention.o(grid.unpad(mixed.transpose(1, 2).flatten(2)))
 
 
