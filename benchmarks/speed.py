@@ -16,7 +16,7 @@ from measure import KGFLAT, measure
 
 GRAPH = "WN18RR"
 QUERIES = 1500
-STEPS = 50
+STEPS = 150
 RANK_FROM_PYTHON = f"""
 import sys, time, kgflat
 model = kgflat.load(sys.argv[1], "cpu")
