@@ -10,9 +10,11 @@ from tiny import random_graph
 
 import kgflat
 from kgflat.evidence.edges import Edges, View
+from kgflat.evidence.weights import RANK, EdgeWeights
 from kgflat.graph.queries import Examples, examples_of, without
-from kgflat.text import entity_words
+from kgflat.text import entity_words, text_vectors
 from kgflat.training.calibration import calibrate_evidence, calibrate_network
+from kgflat.training.evidence import _evenly_by_relation
 
 ENTITIES = 150
 PARENT = np.random.default_rng(0).permutation(ENTITIES)
@@ -151,3 +153,41 @@ def test_words_match_across_case_and_endings_and_in_scripts_without_spaces():
 def test_entities_without_any_words_are_no_obstacle(backbone, tmp_path):
     model = kgflat.fit([("+", "-", "*"), ("*", "-", "/")], tmp_path, backbone=backbone, max_steps=2)
     assert np.isfinite([answer.score for answer in model.predict("+", "-")]).tolist() == [True] * 3
+
+
+def test_combining_marks_stay_in_their_words():
+    assert len(entity_words(["हिन्दी भाषा"], [""])) == 2
+
+
+def test_an_empty_text_resembles_nothing():
+    entities, _ = text_vectors([[], [], [1], [2, 3]], [], torch.randn(4, 8))
+    assert entities.float().norm(dim=1).tolist() == pytest.approx([0, 0, 1, 1], abs=1e-2)
+
+
+def test_gaps_in_seconds_tell_a_day_from_a_month_and_a_year():
+    day = 86_400
+    edges = Edges(np.array([(0, 0, 1, days * day) for days in (0, 1, 30, 365)]), 2, 1, temporal=True)
+    view, first = View(edges, torch.tensor([(0, 0, 0)])), torch.arange(4)
+    weights = EdgeWeights(2, 2, temporal=True)(view, torch.zeros(1, RANK), 0 * first, first)
+    assert (weights[:, 1].diff() < 0).all()
+
+
+def test_a_rare_relation_is_not_drilled_to_stand_in_for_new_ones():
+    facts = np.array([(index, int(index < 10), index, 0) for index in range(20_000)])
+    drawn = _evenly_by_relation(facts, 20_000, np.random.default_rng(0))
+    assert 1 < (drawn[:, 1] // 2 == 1).sum() / 20 < 5
+
+
+def test_repeated_facts_do_not_change_the_training(backbone, tmp_path):
+    graph = random_graph()
+    padded = replace(graph, train=np.concatenate([graph.train] * 3))
+    first, second = (
+        kgflat.fit(each, tmp_path / str(index), backbone=backbone, max_epochs=1).state_dict()
+        for index, each in enumerate((graph, padded))
+    )
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def test_without_validation_facts_the_network_is_trusted_little_and_nothing_is_embedded(backbone, tmp_path):
+    model = kgflat.fit(replace(random_graph(), valid=[]), tmp_path, backbone=backbone, max_steps=1)
+    assert (model.trust.item(), model.evidence.embedding) == (pytest.approx(0.15), None)

@@ -64,6 +64,7 @@ class Edges(nn.Module):
         }
         _keep(self, **arrays)
         if temporal:
+            self.duration = int(tick.max()) - int(tick.min()) if len(tick) else 0
             self.by_source, self.overall = Chronicle(source, tick), Chronicle(0 * source, tick)
 
     def of_other_facts(self, facts: np.ndarray) -> "Edges":

@@ -104,7 +104,7 @@ class Likeness(nn.Module):
         self.wanted = nn.Linear(_TOWER_WIDTH, width)
 
     def freeze_tower(self) -> None:
-        """Leave out the layers from an entity's vector to its answers', which could learn them by heart."""
+        """Switch off the MLP that predicts the answer's vector, since it could learn answers by heart."""
         self.wanted.weight.requires_grad_(False).zero_()
 
     def asked(self, relation: Tensor) -> Tensor:

@@ -11,9 +11,9 @@ from kgflat.evidence.embedding import Embedding
 from kgflat.evidence.likeness import Traits
 from kgflat.evidence.reader import Reader
 
-FLOOR = (
-    1e-3  # the share of the mass that is spread evenly, so that the network or an edit can outweigh the rest
-)
+# The share of the mass that is spread evenly, so that the network or an edit can outweigh the rest.
+FLOOR = 1e-3
+UNTUNED_WEIGHTS = (1.0, 0.0, 0.0)  # the reader alone
 
 
 class Verdict(NamedTuple):
@@ -43,7 +43,7 @@ class Evidence(nn.Module):
         super().__init__()
         self.reader = Reader(facts, entities, relations, temporal, traits)
         self.embedding = Embedding(entities, 2 * relations) if embedded else None
-        self.register_buffer("weights", torch.tensor([1.0, 0.0, 0.0]))
+        self.register_buffer("weights", torch.tensor(UNTUNED_WEIGHTS))
 
     def forward(
         self, queries: Tensor, hidden_answers: Tensor | None = None, disguised: Tensor | None = None

@@ -59,10 +59,10 @@ class Reader(nn.Module):
         logits, frequency, profile = self.background(view, asked)
         itself = Reached(view.queries, view.entity, asked.new_ones(len(view), 1))
         blocks = [itself, *(block for part in self.features for block in part(view, asked))]
-        rows = [frequency]  # features that every entity has, each [queries, entities]
+        rows = [(frequency, 1)]  # features that every entity has, [queries, entities], and a scale for each
         if self.likeness is not None:
             alike, cosine, suited = self.likeness(view, asked)
-            blocks, rows, logits = blocks + alike, [*rows, cosine], logits + suited
+            blocks, rows, logits = blocks + alike, [*rows, (cosine, 16)], logits + suited
 
         query, entity, hidden = self.from_features(
             view, blocks, self.from_query(torch.cat([asked, profile], 1))
@@ -71,7 +71,7 @@ class Reader(nn.Module):
         standing = [
             view.leaving(query, entity).size.log1p(),
             pick(logits.detach().flatten(), cells) - pick(logits.detach().mean(1), query),
-            *(scale * pick(row.flatten(), cells) for scale, row in zip((1, 16), rows, strict=False)),
+            *(scale * pick(row.flatten(), cells) for row, scale in rows),
         ]
         hidden = hidden.add_(self.from_standing(0.25 * torch.stack(standing, dim=1))).relu_()
         return logits.index_put_((query, entity), self.output(hidden)[:, 0], accumulate=True)
@@ -79,7 +79,7 @@ class Reader(nn.Module):
     def loss(self, queries: Tensor, answers: Tensor, disguised: Tensor) -> Tensor:
         """The weighted cross-entropy of training facts, each hidden from its own query."""
         view = View(self.edges, queries, answers, disguised)
-        # The weighting sharpens the logits that it trains by this factor, which the reader's own are spared.
+        # Weighted so, the best logits are the true ones over (1 - focus). The reader's own stay true.
         logits = self(view) / (1 - _FOCUS)
         logits[view.known()] = -1e9
         losses = nn.functional.cross_entropy(logits, answers, reduction="none")

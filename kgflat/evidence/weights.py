@@ -1,5 +1,7 @@
 """Learned weights of edges, which depend on the relation that is asked."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -48,7 +50,9 @@ class EdgeWeights(nn.Module):
         if self.by_gap is None:
             return weights
         gap = pick(view.edges.tick, edge) - pick(view.tick, query)
-        bucket = (1.5 * (1 + gap.abs()).log2()).long().clamp_max(GAP_BUCKETS)
+        # The buckets widen until they cover the graph's whole duration, so that seconds do as well as days.
+        per_doubling = min(1.5, GAP_BUCKETS / math.log2(2 + view.edges.duration))
+        bucket = (per_doubling * (1 + gap.abs()).log2()).long().clamp(1, GAP_BUCKETS)
         return weights * look_up(self.by_gap(asked), query, GAP_BUCKETS + gap.sign() * bucket)
 
 

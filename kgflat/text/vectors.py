@@ -33,4 +33,4 @@ def _vectors(texts: list[list[int]], embeddings: Tensor) -> Tensor:
     vectors -= vectors.mean(0)
     variances, axes = torch.linalg.eigh(linear(vectors.T.contiguous(), vectors.T))
     axes = axes[:, -WIDTH:] * variances[-WIDTH:].clamp_min(1e-4) ** -_WHITENING
-    return F.normalize(linear(vectors, axes.T.contiguous()))
+    return F.normalize(linear(vectors, axes.T.contiguous())) * (lengths > 0)[:, None]

@@ -1,12 +1,13 @@
 """The words of each entity's name and description."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
+import regex
 
-# A character of a script without spaces counts as a word.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
+# A Chinese or Japanese character counts as a word.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_WORD = regex.compile(rf"[{_UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+", regex.VERSION1)
 _STEM_LETTERS = 6
 # A description's first words say what kind of thing it is, so a word's role is its place. 0 is the name.
 _ROLES = [1] * 2 + [2] * 2 + [3] * 4 + [4] * 8 + [5] * 24

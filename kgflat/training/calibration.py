@@ -6,14 +6,17 @@ They maximise the likelihood, which is far steadier on a small sample than the M
 import torch
 from torch import Tensor
 
-from kgflat.evidence import Evidence
+from kgflat.evidence.model import UNTUNED_WEIGHTS, Evidence
 from kgflat.graph.queries import Examples
 from kgflat.models import Seq2SeqPredictor
 
 _CONTENDERS = 100  # for each query and each of three rankings
-# How far from (1, 0, 0) the weights are expected to lie, which keeps them there on a tiny sample.
+# How far from the untuned ones the weights are expected to lie, which keeps them there on a tiny sample.
 _PRIOR_SPREAD = (0.5, 0.5, 3.0)
 _TRUSTS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)
+# Where validation cannot tell. A network that knows its training facts by heart harms at full weight.
+UNCHECKED_TRUST = 0.15
+_LEAST_EXAMPLES = 30  # for a standard error to mean something
 _STANDARD_ERRORS = 2  # by which the network must beat the evidence alone
 _BATCH = 32
 
@@ -22,14 +25,14 @@ def calibrate_evidence(evidence: Evidence, validation: Examples) -> None:
     """Weigh the terms so that each validation answer is likeliest among the best candidates of its query."""
     with torch.no_grad():
         parts = [_contenders(evidence, batch) for batch in validation.batches(_BATCH)]
-    terms, counts, is_answer = (torch.cat(part) for part in zip(*parts, strict=True))
-    usual = terms.new_tensor([1.0, 0.0, 0.0])
+    terms, eligible, is_answer = (torch.cat(part) for part in zip(*parts, strict=True))
+    usual = terms.new_tensor(UNTUNED_WEIGHTS)
     weights = usual.clone().requires_grad_()
     optimizer = torch.optim.LBFGS([weights], max_iter=30, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        log_probs = (terms @ weights).masked_fill(~counts, -torch.inf).log_softmax(1)
+        log_probs = (terms @ weights).masked_fill(~eligible, -torch.inf).log_softmax(1)
         surprise = ((weights - usual) / usual.new_tensor(_PRIOR_SPREAD)).square().sum() / 2
         total = (surprise - log_probs[is_answer].sum()) / len(validation)
         total.backward()
@@ -40,7 +43,7 @@ def calibrate_evidence(evidence: Evidence, validation: Examples) -> None:
 
 
 def _contenders(evidence: Evidence, batch: Examples) -> tuple[Tensor, Tensor, Tensor]:
-    """Their terms `[examples, contenders, terms]`, and masks of those that count and of the answers.
+    """Their terms `[examples, contenders, terms]`, and masks of the eligible ones and of the answers.
 
     An example whose answer is no contender is left out, as it would be far past any rank that matters.
     """
@@ -51,21 +54,23 @@ def _contenders(evidence: Evidence, batch: Examples) -> tuple[Tensor, Tensor, Te
     k = min(_CONTENDERS, known.shape[1])
     entities = torch.cat([scores.masked_fill(known, -1e9).topk(k).indices for scores in rankings], dim=1)
     entities = entities.sort().values
-    counts = ~known.gather(1, entities) & (entities.diff(prepend=entities[:, :1] - 1) > 0)
+    eligible = ~known.gather(1, entities) & (entities.diff(prepend=entities[:, :1] - 1) > 0)
     terms = terms.gather(2, entities.expand(len(terms), -1, -1)).permute(1, 2, 0)
     query, answers = (torch.as_tensor(array, device=device) for array in (batch.owners, batch.answers))
-    is_answer = counts[query] & (entities[query] == answers[:, None])
+    is_answer = eligible[query] & (entities[query] == answers[:, None])
     usable = is_answer.any(1)
-    return terms[query[usable]], counts[query[usable]], is_answer[usable]
+    return terms[query[usable]], eligible[query[usable]], is_answer[usable]
 
 
 def calibrate_network(predictor: Seq2SeqPredictor, validation: Examples) -> None:
     """Set how much of its trained weight the network keeps: none, unless it surely helps."""
+    if len(validation) < _LEAST_EXAMPLES:
+        return
     trusts = torch.tensor(_TRUSTS, device=predictor.device)
     with predictor.answering():
         parts = [predictor.log_probs_by_trust(batch, trusts) for batch in validation.batches(_BATCH)]
     log_probs = torch.cat(parts, dim=1)  # [trusts, examples]
     gains = log_probs - log_probs[0]
-    error = gains.std(1, correction=0) / len(validation) ** 0.5
+    error = gains.std(1) / len(validation) ** 0.5
     sure = gains.mean(1) > _STANDARD_ERRORS * error
     predictor.trust.copy_(trusts[(gains.mean(1) * sure).argmax()])

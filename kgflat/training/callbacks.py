@@ -30,8 +30,8 @@ class KeepBest(pl.Callback):
             return
         self.validated_step, figures = trainer.global_step, pl_module.last_validation
         # A network that validation does not trust leaves the evidence alone, which step 0 stands for.
-        counts = pl_module.predictor.uses_network
-        if self._best is None or (counts and figures["mrr"] >= self._best["validation"]["mrr"]):
+        is_candidate = pl_module.predictor.uses_network
+        if self._best is None or (is_candidate and figures["mrr"] >= self._best["validation"]["mrr"]):
             self._best, self._saved = {"step": trainer.global_step, "validation": figures}, False
         if trainer.global_step:
             self.finish(trainer, pl_module)

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from kgflat.errors import KGFlatError
 from kgflat.evidence.embedding import Embedding
 from kgflat.evidence.reader import Reader
-from kgflat.graph.queries import distinct, examples_of
+from kgflat.graph.queries import examples_of
 from kgflat.models.devices import multiplies_bf16
 from kgflat.training.callbacks import BAR_FORMAT
 
@@ -23,6 +24,8 @@ _WARMUP_STEPS = 10
 # The share of the facts that a round leaves out, for each pass and at most.
 _THINNING_PER_PASS, _MOST_THINNING = 0.025, 0.2
 _ROUNDS_PER_PASS = 50
+_MOST_REPEATS = 4  # of a disguised example in one pass, on average
+_REPEATING = 1.25  # passes, past which the reader could learn by heart
 _COMMON_ENOUGH = 50  # facts, from which on every relation is drawn equally often to be disguised
 
 
@@ -48,6 +51,8 @@ class Stage:
                 for group, peak in zip(optimizer.param_groups, peaks, strict=True):
                     group["lr"] = peak * min(1, (step + 1) / _WARMUP_STEPS) * (1 - spent)
                 loss = next(losses)
+                if not math.isfinite(loss.item()):
+                    raise KGFlatError(f"the {self.title.lower()}'s loss is {loss.item()} at step {step}")
                 loss.backward()
                 if clip:
                     torch.nn.utils.clip_grad_norm_(parameters, 1.0)
@@ -71,11 +76,11 @@ def embedding_steps(facts: int) -> int:
 
 
 def fit_reader(reader: Reader, facts: np.ndarray, stage: Stage) -> None:
-    """Over several passes the reader could learn answers by heart, which two precautions prevent."""
-    facts, whole_graph = distinct(facts), reader.edges
+    """Train on distinct facts. Two precautions keep repeated passes from teaching the answers by heart."""
+    whole_graph = reader.edges
     passes = stage.steps / _one_pass(len(facts))
-    thinning = min(_THINNING_PER_PASS * passes, _MOST_THINNING) if passes > 1 else 0.0
-    if passes > 1 and reader.likeness is not None:
+    thinning = min(_THINNING_PER_PASS * passes, _MOST_THINNING) if passes > _REPEATING else 0.0
+    if thinning and reader.likeness is not None:
         reader.likeness.freeze_tower()
     optimizer = torch.optim.AdamW(reader.parameter_groups(), betas=(0.9, 0.99), fused=True)
     batches = _reader_batches(reader, facts, thinning)
@@ -87,7 +92,7 @@ def fit_reader(reader: Reader, facts: np.ndarray, stage: Stage) -> None:
 
 def fit_embedding(embedding: Embedding, facts: np.ndarray, stage: Stage) -> None:
     device = embedding.entities.device
-    examples = torch.as_tensor(examples_of(distinct(facts)), device=device)
+    examples = torch.as_tensor(examples_of(facts), device=device)
 
     def losses() -> Iterator[Tensor]:
         while True:
@@ -120,9 +125,17 @@ def _reader_batches(reader: Reader, facts: np.ndarray, thinning: float) -> Itera
         examples = random.permutation(examples_of(kept))
         examples = examples[: READER_BATCH * round_steps if thinning else None]
         disguised = random.random(len(examples)) < reader.disguise_rate
-        # A relation without facts is no likelier to resemble a common relation than a rare one.
-        chances = 1 / np.bincount(kept[:, 1])[kept[:, 1]].clip(_COMMON_ENOUGH)
-        chosen = examples_of(random.choice(kept, disguised.sum(), p=chances / chances.sum()))
-        examples[disguised] = random.permutation(chosen)[: disguised.sum()]
+        examples[disguised] = _evenly_by_relation(kept, int(disguised.sum()), random)
         rows, flags = (torch.as_tensor(array, device=edges.target.device) for array in (examples, disguised))
         yield from zip(rows.split(READER_BATCH), flags.split(READER_BATCH), strict=True)
+
+
+def _evenly_by_relation(facts: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Examples to disguise. A new relation is no likelier to resemble a common relation than a rare one."""
+    sizes, common = np.bincount(facts[:, 1]), _COMMON_ENOUGH
+    # Rare relations yield as far as it takes for none of their examples to be learned by heart.
+    while 2 * _MOST_REPEATS * sizes.clip(max=common).sum() < count:
+        common *= 2
+    chances = 1 / sizes[facts[:, 1]].clip(common)
+    chosen = examples_of(random.choice(facts, count, p=chances / chances.sum()))
+    return random.permutation(chosen)[:count]

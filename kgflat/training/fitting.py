@@ -5,6 +5,7 @@ import signal
 import pytorch_lightning as pl
 from pytorch_lightning.loggers import WandbLogger
 
+from kgflat.graph.queries import distinct
 from kgflat.training.calibration import calibrate_evidence
 from kgflat.training.callbacks import KeepBest
 from kgflat.training.data import GraphData
@@ -51,7 +52,7 @@ def train(trainer: pl.Trainer, module: CompletionModule, data: GraphData, keeper
 
 def _fit_evidence(trainer: pl.Trainer, module: CompletionModule, data: GraphData) -> None:
     assert module.predictor.evidence is not None
-    evidence, facts = module.predictor.evidence.to(trainer.strategy.root_device), data.graph.train
+    evidence, facts = module.predictor.evidence.to(trainer.strategy.root_device), distinct(data.graph.train)
 
     def stage(title: str, given_steps: int | None, usual_steps: int, share: float) -> Stage:
         if trainer.max_steps > 0:
@@ -61,8 +62,7 @@ def _fit_evidence(trainer: pl.Trainer, module: CompletionModule, data: GraphData
             title, steps, share * module.budget.seconds_left(), trainer.progress_bar_callback is not None
         )
 
-    # Without validation facts the embedding would get no weight.
-    if evidence.embedding is not None and len(data.validation):
+    if evidence.embedding is not None:
         steps = embedding_steps(len(facts))
         fit_embedding(
             evidence.embedding, facts, stage("Embedding", module.embedding_steps, steps, _EMBEDDING_SHARE)

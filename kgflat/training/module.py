@@ -1,6 +1,7 @@
 """The LightningModule that trains a seq2seq predictor."""
 
 import math
+from dataclasses import replace
 from typing import Any, Literal
 
 import pytorch_lightning as pl
@@ -15,7 +16,7 @@ from kgflat.graph.queries import AnswerIndex, Examples
 from kgflat.metrics import HitsAtK, MeanReciprocalRank
 from kgflat.models import Seq2SeqConfig, Seq2SeqPredictor
 from kgflat.training.budget import Budget
-from kgflat.training.calibration import calibrate_network
+from kgflat.training.calibration import UNCHECKED_TRUST, calibrate_network
 from kgflat.training.data import GraphData
 
 # Small, so that the untrained network does not drown the evidence; at zero it would get no gradient.
@@ -64,7 +65,10 @@ class CompletionModule(pl.LightningModule):
 
     def prepare(self, data: GraphData, budget: Budget) -> None:
         """Build the predictor for this graph."""
-        self.predictor = Seq2SeqPredictor.pretrained(data.graph, self.config)
+        config = self.config
+        if not len(data.validation):
+            config = replace(config, embedding_evidence=False)  # nothing could give it a weight
+        self.predictor = Seq2SeqPredictor.pretrained(data.graph, config)
         self.validation, self.true_answers, self.budget = data.validation, data.true_answers, budget
         self.rank_cap = min(RANK_CAP, self.predictor.rank_limit or RANK_CAP)
         self.validation_batch_size = self.predictor.batch_size(self.rank_cap)
@@ -75,6 +79,7 @@ class CompletionModule(pl.LightningModule):
         self.predictor.backbone.sparse_gradients = True
         if self.predictor.has_evidence:
             self.predictor.network_weight.data.fill_(_FIRST_NETWORK_WEIGHT)
+            self.predictor.trust.fill_(UNCHECKED_TRUST)
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         for table in (self.predictor.backbone.embeddings, self.predictor.backbone.head):

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from kgflat.errors import KGFlatError, require_range
 from kgflat.graph import Graph
+from kgflat.graph.queries import distinct
 from kgflat.search import Search
 
 _DENSE_DEGREE = 16
@@ -65,7 +66,7 @@ class Seq2SeqConfig:
 
     def adapted_to(self, graph: Graph) -> "Seq2SeqConfig":
         """These settings with nothing left to a default that depends on the graph."""
-        dense = 2 * len(graph.train) >= _DENSE_DEGREE * len(graph.entities)
+        dense = 2 * len(distinct(graph.train)) >= _DENSE_DEGREE * len(graph.entities)
         defaults: dict[str, Any] = {
             "description_tokens": 0 if dense else _SPARSE_GRAPH_DESCRIPTION_TOKENS,
             "embedding_evidence": graph.timeline is None,
