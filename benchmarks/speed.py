@@ -20,6 +20,7 @@ STEPS = 150
 RANK_FROM_PYTHON = f"""
 import sys, time, kgflat
 model = kgflat.load(sys.argv[1], "cpu")
+model.trust.clamp_(min=0.5)  # the network runs even where validation left it out
 started = time.perf_counter()
 kgflat.evaluate(model, limit={QUERIES})
 print({QUERIES} / (time.perf_counter() - started))
@@ -35,11 +36,12 @@ def main() -> None:
     stock_run = measure(sys.executable, script, GRAPH, "--train-seconds", 30, "--queries", 24)
     stock = json.loads(stock_run.output)
     with tempfile.TemporaryDirectory() as folder:
-        options = [f"--trainer.max_steps={STEPS}", "--model.reader_steps=30", "--data.validation_queries=0"]
+        options = [f"--trainer.max_steps={STEPS}", f"--trainer.val_check_interval={STEPS}"]
+        options += ["--model.reader_steps=30", "--model.embedding_steps=30", "--data.validation_queries=200"]
         command = [KGFLAT, "fit", "--data.graph", GRAPH, "--out", folder, "--device=cpu"]
         fit = measure(*command, *options)
         with next(Path(folder).rglob("metrics.csv")).open() as log:
-            examples_per_second = float(list(csv.DictReader(log))[-1]["train/examples_per_second"])
+            *_, rate = filter(None, (row["train/examples_per_second"] for row in csv.DictReader(log)))
         options = ["--model.evidence=false", "--trainer.max_steps=1", "--data.validation_queries=0"]
         alone = measure(*command, *options, "--overwrite")
     python = measure(sys.executable, "-c", RANK_FROM_PYTHON, run)
@@ -48,9 +50,9 @@ def main() -> None:
     peak = max(fit.peak_gigabytes, test.peak_gigabytes)
     stock_start = stock["first_step_at"] - stock_run.started
     rows = [
-        ("Queries a second, Python", stock["queries_per_second"], float(python.output), "40 times"),
-        ("Queries a second, whole command", stock["queries_per_second"], QUERIES / test.seconds, ""),
-        ("Training examples a second", stock["examples_per_second"], examples_per_second, "4 times"),
+        ("Queries a second, Python, with the network", stock["queries_per_second"], float(python.output), "40 times"),
+        ("Queries a second, whole command, as the run was kept", stock["queries_per_second"], QUERIES / test.seconds, ""),
+        ("Training examples a second", stock["examples_per_second"], float(rate), "4 times"),
         ("Seconds to the first step, which is the evidence's", stock_start, fit.first_step_seconds, "15"),
         ("Seconds to the network's first step, evidence off", stock_start, alone.first_step_seconds, "15"),
         ("Peak memory, GB", stock_run.peak_gigabytes, peak, "4"),
