@@ -50,8 +50,18 @@ def main() -> None:
     peak = max(fit.peak_gigabytes, test.peak_gigabytes)
     stock_start = stock["first_step_at"] - stock_run.started
     rows = [
-        ("Queries a second, Python, with the network", stock["queries_per_second"], float(python.output), "40 times"),
-        ("Queries a second, whole command, as the run was kept", stock["queries_per_second"], QUERIES / test.seconds, ""),
+        (
+            "Queries a second, Python, with the network",
+            stock["queries_per_second"],
+            float(python.output),
+            "40 times",
+        ),
+        (
+            "Queries a second, whole command, as the run was kept",
+            stock["queries_per_second"],
+            QUERIES / test.seconds,
+            "",
+        ),
         ("Training examples a second", stock["examples_per_second"], float(rate), "4 times"),
         ("Seconds to the first step, which is the evidence's", stock_start, fit.first_step_seconds, "15"),
         ("Seconds to the network's first step, evidence off", stock_start, alone.first_step_seconds, "15"),
