@@ -6,7 +6,6 @@ Prints two tables: the ablations, on validation queries, and the entities that t
 Finished runs are not repeated, so several processes can share them by name.
 """
 
-import argparse
 import json
 import tempfile
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from measure import chosen
 
 import kgflat
 
@@ -143,15 +143,9 @@ def print_table(rows: list[tuple[str, str, str | None]], figure: Callable[[str],
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("runs", nargs="*", metavar="RUN", help=", ".join(RUNS))
-    parser.add_argument("--out", type=Path, default=Path("runs/ablation"))
-    options = parser.parse_args()
-    if unknown := set(options.runs) - set(RUNS):
-        parser.error(f"unknown run {min(unknown)}")
-    options.out.mkdir(parents=True, exist_ok=True)
-    files = {name: options.out / f"{name}.json" for name in RUNS}
-    for name in options.runs or RUNS:
+    names, out = chosen(__doc__, RUNS, "runs/ablation")
+    files = {name: out / f"{name}.json" for name in RUNS}
+    for name in names:
         if not files[name].exists():
             files[name].write_text(json.dumps(measure(name)))
     if all(file.exists() for file in files.values()):

@@ -5,13 +5,12 @@
 All trials take about 80 minutes on an idle machine. Finished ones are not repeated.
 """
 
-import argparse
 import json
 import random
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from measure import KGFLAT, measure
+from measure import KGFLAT, chosen, measure
 
 
 class Trial(NamedTuple):
@@ -66,16 +65,11 @@ def run_trial(trial: Trial, run: Path) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("trials", nargs="*", metavar="TRIAL", help=", ".join(TRIALS))
-    parser.add_argument("--out", type=Path, default=Path("runs/accuracy"))
-    options = parser.parse_args()
-    if unknown := set(options.trials) - set(TRIALS):
-        parser.error(f"unknown trial {min(unknown)}")
-    for name in options.trials or TRIALS:
-        result = options.out / f"{name}.json"
+    names, out = chosen(__doc__, TRIALS, "runs/accuracy")
+    for name in names:
+        result = out / f"{name}.json"
         if not result.exists():
-            result.write_text(json.dumps(run_trial(TRIALS[name], options.out / name)))
+            result.write_text(json.dumps(run_trial(TRIALS[name], out / name)))
         print(name, result.read_text(), flush=True)
 
 

@@ -1,10 +1,12 @@
 """Runs a command as a user would, and measures it from outside."""
 
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,3 +36,15 @@ def measure(*command: object) -> Measured:
         output.seek(0)
         gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
         return Measured(output.read(), started, time.time() - started, gigabytes, first_step)
+
+
+def chosen(description: str | None, names: Collection[str], out: str) -> tuple[list[str], Path]:
+    """The names on the command line, by default all, and the folder for their results."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
+    parser.add_argument("--out", type=Path, default=Path(out))
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(names):
+        parser.error(f"unknown name {min(unknown)}")
+    options.out.mkdir(parents=True, exist_ok=True)
+    return options.names or list(names), options.out
