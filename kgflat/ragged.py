@@ -39,11 +39,13 @@ def places(owner: Tensor, lists: int) -> Tensor:
     return torch.arange(len(owner), device=owner.device) - pick(starts, owner)
 
 
-def strongest(strength: Tensor, owner: Tensor, lists: int, count: int) -> Tensor:
-    """The indices of each list's `count` strongest items, given sorted owners and no negative strength."""
+def strongest(strength: Tensor, eligible: Tensor, owner: Tensor, lists: int, count: int) -> Tensor:
+    """The indices of each list's `count` strongest eligible items. Needs sorted owners, strength >= 0."""
+    index = eligible.nonzero()[:, 0]
+    strength, owner = pick(strength.detach().float(), index), pick(owner, index)
     # The bits of a positive float sort as it does, so one stable sort orders by owner, then strength.
-    order = ((owner << 32) - strength.detach().float().view(torch.int32)).argsort(stable=True)
-    return order[places(owner, lists) < count]
+    order = ((owner << 32) - strength.view(torch.int32)).argsort(stable=True)
+    return pick(index, order[places(owner, lists) < count])
 
 
 def number(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:

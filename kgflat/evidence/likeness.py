@@ -77,7 +77,7 @@ class SharedWords(nn.Module):
         ]
         messages = pick(weights, run) * look_up(self.other(asked), query, other_role)
         shared = merge(view, query, entity, torch.cat([messages, 4 * torch.stack(covered, dim=1)], dim=1))
-        return shared._replace(features=shared.features.log1p())
+        return shared.logged()
 
 
 class Likeness(nn.Module):

@@ -24,6 +24,10 @@ class Reached(NamedTuple):
     entity: Tensor  # [pairs]
     features: Tensor  # [pairs, channels]
 
+    def logged(self) -> "Reached":
+        """With sums that grow with the degrees brought to a log scale."""
+        return self._replace(features=self.features.log1p())
+
 
 def merge(view: View, query: Tensor, entity: Tensor, messages: Tensor) -> Reached:
     """Sum the messages that arrive at one entity for one query."""
@@ -74,10 +78,9 @@ class Walks(nn.Module):
                 degree = view.leaving(query, entity).size
                 state = 4 * state * degree.clamp_min(1)[:, None] ** -self.hub_penalty[hop]
                 # Walks that return to the query entity would only repeat the shorter ones.
-                useful = ((entity != pick(view.entity, query)) & (degree > 0)).nonzero()[:, 0]
-                strength = pick(state.detach().sum(1), useful)
-                best = strongest(strength, pick(query, useful), len(view), budget // EDGES_PER_ENTITY)
-                query, entity, state = (pick(field, pick(useful, best)) for field in (query, entity, state))
+                useful = (entity != pick(view.entity, query)) & (degree > 0)
+                best = strongest(state.detach().sum(1), useful, query, len(view), budget // EDGES_PER_ENTITY)
+                query, entity, state = (pick(field, best) for field in (query, entity, state))
             if view.edges.temporal:
                 run, edge = view.follow_nearest(query, entity, budget)
             else:
@@ -85,7 +88,7 @@ class Walks(nn.Module):
             query = pick(query, run)
             messages = pick(state, run) * weights(view, asked, query, edge)
             arrived = merge(view, query, pick(view.edges.target, edge), messages)
-            reached.append(arrived._replace(features=arrived.features.log1p()))
+            reached.append(arrived.logged())
         return reached[1:]
 
 
@@ -101,7 +104,7 @@ class Contemporaries(nn.Module):
     def forward(self, view: View, asked: Tensor) -> list[Reached]:
         query, edge = view.follow_nearest(view.queries, None, CONTEMPORARY_BUDGET)
         arrived = merge(view, query, pick(view.edges.target, edge), self.weights(view, asked, query, edge))
-        return [arrived._replace(features=arrived.features.log1p())]
+        return [arrived.logged()]
 
 
 class Peers(nn.Module):
@@ -122,9 +125,8 @@ class Peers(nn.Module):
     def forward(self, view: View, asked: Tensor) -> list[Reached]:
         query, peer, similarity = self._resembling(view, asked)
         answers = view.along(query, peer, pick(view.relation, query))
-        closest = self._closest(
-            view, query, similarity[:, 0].detach(), (answers.size > 0) & pick(view.familiar, query)
-        )
+        useful = (answers.size > 0) & pick(view.familiar, query) & (similarity[:, 0] > 0)
+        closest = strongest(similarity[:, 0], useful, query, len(view), CLOSEST_PEERS)
         query, similarity = pick(query, closest), pick(similarity, closest)[:, 1:]
 
         # Votes as shares of all peers, then with the closest stressed, then as they are.
@@ -135,7 +137,7 @@ class Peers(nn.Module):
         query = pick(query, run)
         messages = pick(votes, run) * self.answer(view, asked, query, edge).repeat(1, 3)
         arrived = merge(view, query, pick(view.edges.target, edge), messages)
-        return [arrived._replace(features=arrived.features.log1p())]
+        return [arrived.logged()]
 
     def _resembling(self, view: View, asked: Tensor) -> Reached:
         """Channel 0 is a fixed similarity, which chooses the peers; the learned ones follow."""
@@ -150,10 +152,3 @@ class Peers(nn.Module):
         query, peer, overlap = merge(view, pick(query, run), pick(edges.target, edge), pick(weights, run))
         norms = (pick(own.size, query) * view.leaving(query, peer).size).sqrt()
         return Reached(query, peer, overlap * ((peer != pick(view.entity, query)) / norms)[:, None])
-
-    @staticmethod
-    def _closest(view: View, query: Tensor, similarity: Tensor, has_answer: Tensor) -> Tensor:
-        useful = (has_answer & (similarity > 0)).nonzero()[:, 0]
-        return pick(
-            useful, strongest(pick(similarity, useful), pick(query, useful), len(view), CLOSEST_PEERS)
-        )
