@@ -24,13 +24,25 @@ def sum_by(values: Tensor, owner: Tensor, lists: int) -> Tensor:
     return values.new_zeros(lists, *values.shape[1:]).index_add_(0, owner, values)
 
 
+def log_sum_by(logs: Tensor, owner: Tensor, lists: int) -> Tensor:
+    """`logsumexp` of `[items]` within each list, `[lists]`."""
+    largest, log_totals, _ = _shifted(logs, owner, lists)
+    return largest + log_totals
+
+
 def log_softmax_by(logits: Tensor, owner: Tensor, lists: int) -> Tensor:
     """Normalise logits `[items]` within each list."""
-    largest = logits.new_full((lists,), -torch.inf).scatter_reduce_(0, owner, logits.detach(), "amax")
-    shifted = logits - pick(largest, owner)
+    _, log_totals, shifted = _shifted(logits, owner, lists)
+    return shifted - pick(log_totals, owner)
+
+
+def _shifted(logs: Tensor, owner: Tensor, lists: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each list's largest item; and with that taken off, each list's `logsumexp` and the items."""
+    largest = logs.new_full((lists,), -torch.inf).scatter_reduce_(0, owner, logs.detach(), "amax")
+    shifted = logs - pick(largest, owner)
     # Thousands of terms added one by one drift by 1e-4 in single precision.
     totals = sum_by(shifted.exp().double(), owner, lists)
-    return shifted - pick(totals.log().to(logits.dtype), owner)
+    return largest, totals.log().to(logs.dtype), shifted
 
 
 def places(owner: Tensor, lists: int) -> Tensor:

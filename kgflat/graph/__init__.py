@@ -2,6 +2,7 @@
 
 from kgflat.graph.benchmarks import BENCHMARKS
 from kgflat.graph.downloads import download
+from kgflat.graph.edits import EditSet
 from kgflat.graph.graph import SPLITS, Graph
 from kgflat.graph.inspection import inspect_graph
 from kgflat.graph.loading import GraphSource, load_graph
@@ -11,6 +12,7 @@ from kgflat.graph.timeline import Timeline
 __all__ = [
     "BENCHMARKS",
     "SPLITS",
+    "EditSet",
     "Graph",
     "GraphSource",
     "Timeline",

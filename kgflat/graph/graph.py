@@ -1,5 +1,7 @@
 """The immutable graph that every other layer reads."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -105,6 +107,22 @@ class Graph:
         head, relation, tail, *time = fact_values(fact)
         tick = self.tick(time[0] if time else None)
         return self.entity_index(head), self.relation_index(relation), self.entity_index(tail), tick
+
+    @cached_property
+    def content_hash(self) -> str:
+        """Of the ids, texts and facts, whatever the graph is called."""
+        texts = [
+            self.entities,
+            self.entity_names,
+            self.entity_descriptions,
+            self.relations,
+            self.relation_names,
+        ]
+        sizes = [len(self.split(split)) for split in SPLITS]
+        digest = hashlib.sha256(json.dumps([texts, sizes]).encode())
+        for split in SPLITS:
+            digest.update(self.split(split).astype("<i8").tobytes())
+        return digest.hexdigest()
 
     @cached_property
     def _entity_lookup(self) -> Lookup:

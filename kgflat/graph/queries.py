@@ -47,11 +47,7 @@ def as_list(names: Iterable[str]) -> list[str]:
 
 def without(facts: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The distinct facts that are not among `others`, sorted."""
-    rows = np.concatenate([others, facts])
-    order = np.lexsort(
-        rows.T[::-1]
-    )  # stable, so a run of equal rows starts with one of `others` if it has any
-    return rows[order[_starts_run(rows[order]) & (order >= len(others))]]
+    return distinct(facts[~among(facts, others)])
 
 
 def examples_of(facts: np.ndarray, directions: Sequence[str] = DIRECTIONS) -> np.ndarray:
@@ -59,6 +55,37 @@ def examples_of(facts: np.ndarray, directions: Sequence[str] = DIRECTIONS) -> np
     head, relation, tail, tick = facts.T
     columns = {"tail": (head, 2 * relation, tick, tail), "head": (tail, 2 * relation + 1, tick, head)}
     return np.concatenate([np.stack(columns[direction], axis=1) for direction in directions])
+
+
+def facts_of(examples: np.ndarray) -> np.ndarray:
+    """The fact `[examples, 4]` that each example asks for, whichever its direction."""
+    entity, directed, tick, answer = examples[:, :4].T
+    head, tail = np.where(directed % 2, [answer, entity], [entity, answer])
+    return np.stack([head, directed // 2, tail, tick], axis=1)
+
+
+def turned(examples: np.ndarray) -> np.ndarray:
+    """The same facts, asked from their other ends."""
+    entity, directed, tick, answer = examples[:, :4].T
+    return np.stack([answer, directed ^ 1, tick, entity], axis=1)
+
+
+def among(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Whether each row equals one of `others`, `[rows]`."""
+    both = np.concatenate([others, rows])
+    order = np.lexsort(both.T[::-1])  # stable, so a run of equal rows starts with any of `others` in it
+    starts = _starts_run(both[order])
+    found = np.empty(len(both), dtype=bool)
+    found[order] = (order[starts] < len(others))[starts.cumsum() - 1]
+    return found[len(others) :]
+
+
+def firsts(rows: np.ndarray) -> np.ndarray:
+    """Whether each row is the first of those equal to it, `[rows]`."""
+    order = np.lexsort(rows.T[::-1])
+    first = np.empty(len(rows), dtype=bool)
+    first[order] = _starts_run(rows[order])
+    return first
 
 
 def distinct(rows: np.ndarray) -> np.ndarray:
@@ -102,6 +129,11 @@ class Examples:
             place_in_query = np.arange(len(rows)) - np.flatnonzero(starts)[starts.cumsum() - 1]
             starts = place_in_query % max_answers == 0
         return cls(rows[starts, :3], np.append(np.flatnonzero(starts), len(rows)), rows[:, 3], order)
+
+    @classmethod
+    def singly(cls, rows: np.ndarray) -> "Examples":
+        """Rows `[examples, 4]` in their order, each as a query of its own."""
+        return cls(rows[:, :3].copy(), np.arange(len(rows) + 1), rows[:, 3].copy(), np.arange(len(rows)))
 
     @property
     def owners(self) -> np.ndarray:

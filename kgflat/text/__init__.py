@@ -4,6 +4,7 @@ from kgflat.text.codes import entity_targets
 from kgflat.text.layout import PROMPTS, QueryLayout, Tokens
 from kgflat.text.tokenizer import TextTokenizer
 from kgflat.text.vectors import text_vectors
+from kgflat.text.wording import Wording
 from kgflat.text.words import entity_words
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "QueryLayout",
     "TextTokenizer",
     "Tokens",
+    "Wording",
     "entity_targets",
     "entity_words",
     "text_vectors",

@@ -1,0 +1,31 @@
+"""The extra FFN, which reads the last hidden state at a fork and whose output is added to the logits."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+from torch.nn import functional as F
+
+
+class ExtraFFN(NamedTuple):
+    """Its tensors are an editor's to choose, and are no parameters of the model."""
+
+    keys: Tensor  # [units, key width]
+    bias: Tensor  # [units]
+    values: Tensor  # [units, width]
+    # With these, keys meet a state by their cosine in another space, and not by their product.
+    centre: Tensor | None = None  # [width]
+    projection: Tensor | None = None  # [key width, width]
+
+    def __call__(self, states: Tensor) -> Tensor:
+        """From states `[forks, width]` to the same shape."""
+        return self.activations(states) @ self.values
+
+    def activations(self, states: Tensor) -> Tensor:
+        """`[forks, units]`."""
+        return F.linear(self.read(states), self.keys, self.bias).relu()
+
+    def read(self, states: Tensor) -> Tensor:
+        """States in the keys' space."""
+        if self.centre is None or self.projection is None:
+            return states
+        return F.normalize(F.linear(states - self.centre, self.projection))
