@@ -28,6 +28,7 @@ from kgflat.metrics import ranking_report
 from kgflat.models import LinkPredictor
 
 RANK_CAP = 40
+SAW_TEST_FACTS = "saw_test_facts"  # in a provenance
 
 
 def evaluate(
@@ -61,6 +62,11 @@ def evaluate(
     """
     require_range(1, None, limit=limit, rank_cap=rank_cap)
     require_range(0, None, seed=seed)
+    if split == "test" and model.provenance.get(SAW_TEST_FACTS):
+        raise KGFlatError(
+            "this is an edit set's base model, whose pre-training took in the graph's test facts, so a test"
+            " would measure its memory; use the validation split, or `kgeditor test`"
+        )
     other = model.graph if graph is None else load_graph(graph)
     graph, given = model.graph, other.split(split)
     everything = [graph.split(name) for name in SPLITS]
@@ -83,13 +89,7 @@ def evaluate(
     true = AnswerIndex(np.concatenate(everything), len(graph.entities))
 
     def rank(title: str) -> Tensor:
-        examples = Examples.group(rows)
-        ranks = torch.empty(len(rows), dtype=torch.long)
-        with tqdm(desc=title, total=len(rows), unit=" queries", disable=not progress, leave=False) as bar:
-            for batch in examples.batches(model.batch_size(cap)):
-                ranks[batch.source_rows] = filtered_ranks(model, batch, true, cap, eligible).cpu()
-                bar.update(len(batch))
-        return ranks
+        return rank_examples(model, rows, true, cap, eligible, title if progress else None)
 
     def summarise(ranks: Tensor) -> dict[str, Any]:
         directed = torch.from_numpy(rows[:, 1])
@@ -106,6 +106,40 @@ def evaluate(
                 ranks = rank("Ranking by the evidence alone")
         report["evidence_alone"] = summarise(ranks)
     return report
+
+
+def rank_examples(
+    model: LinkPredictor,
+    rows: np.ndarray,
+    true: AnswerIndex,
+    cap: int | None,
+    eligible: np.ndarray | bool = True,
+    title: str | None = None,
+) -> Tensor:
+    """`filtered_ranks` for any number of examples `[examples, 4]`, with a progress bar if it has a title."""
+    ranks = torch.empty(len(rows), dtype=torch.long)
+    with tqdm(desc=title, total=len(rows), unit=" queries", disable=not title, leave=False) as bar:
+        for batch in Examples.group(rows).batches(model.batch_size(cap)):
+            ranks[batch.source_rows] = filtered_ranks(model, batch, true, cap, eligible).cpu()
+            bar.update(len(batch))
+    return ranks
+
+
+def best_answers(
+    model: LinkPredictor, queries: np.ndarray, true: AnswerIndex, k: int, also: np.ndarray | None = None
+) -> np.ndarray:
+    """Each query's best entities outside its true answers, `[queries, k]`, then -1.
+
+    Those in `also` `[queries, any]` take part even if they are true.
+    """
+    best, size = np.empty((len(queries), k), dtype=np.int64), model.batch_size(k)
+    for part in (slice(start, start + size) for start in range(0, len(queries), size)):
+        allowed = ~true.mask(queries[part])
+        if also is not None:
+            np.put_along_axis(allowed, also[part], True, axis=1)
+        with model.answering():
+            best[part] = model.top_k(queries[part], model.tensor(allowed), k)[0].cpu()
+    return best
 
 
 def filtered_ranks(

@@ -23,6 +23,7 @@ from kgflat.graph.queries import among, distinct, facts_of
 Task: TypeAlias = Literal["edit", "add"]
 
 NO_ANSWER = -1
+TEST_LOCALITY = 2000  # queries, or a third of them all if that is less
 _FORMAT_VERSION = 1
 _METADATA_FILE, _ARRAYS_FILE = "edit-set.json", "edits.safetensors"
 _COLUMNS = {"train": 5, "valid": 5, "test": 5, "train_locality": 4, "test_locality": 4, "withheld": 4}

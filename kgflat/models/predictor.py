@@ -1,5 +1,6 @@
 """The interface that evaluation and editors use, and the questions that users ask through it."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -191,7 +192,19 @@ class LinkPredictor(nn.Module, ABC):
         """Write a run: a folder that `kgflat.load` opens with nothing else."""
         folder = Path(run).expanduser()
         runs.check_destination(folder, overwrite)
+        self.write_run(folder)
+
+    def write_run(self, folder: Path) -> None:
+        """`save`, whatever the folder holds."""
         runs.write_run(folder, self.key, self.graph, self.provenance, self.write)
+
+    def fingerprint(self) -> str:
+        """A hash of the trained weights and their graph."""
+        digest = hashlib.sha256(f"{self.key} {self.graph.content_hash}".encode())
+        for name, tensor in sorted(self.state_dict().items()):
+            digest.update(name.encode())
+            digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
 
     @staticmethod
     def load(run: str | PathLike[str]) -> "LinkPredictor":

@@ -6,6 +6,7 @@ RUN/logs/        what the logger wrote
 """
 
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -90,6 +91,16 @@ def open_run(run: Path) -> Iterator[StoredRun]:
         raise
     except Exception as error:  # tokenizers raises the bare class
         raise KGFlatError(f"the run {run} is damaged: {first_line(error)}") from error
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write a file so that a kill or a full disk leaves the old content or the new."""
+    staged = path.with_name(f".{path.name}.next")
+    with staged.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    staged.replace(path)
 
 
 def _model_folder(run: Path) -> Path | None:
