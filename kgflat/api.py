@@ -38,8 +38,8 @@ def fit(
         graph: Anything that `load_graph` takes.
         max_time: "DD:HH:MM:SS", for the whole call. With no limit of any kind, ten minutes.
         config: A YAML file of options, which the other arguments override.
-        model: `--model.*` options, such as `{"evidence": False}`. `data` and `trainer` are alike.
-            Values are as in a YAML file, so a logger is given by `class_path`.
+        model: `--model.*` options, such as `{"evidence": False}` or `{"predictor": "masked"}`. `data` and
+            `trainer` are alike. Values are as in a YAML file, so a logger is given by `class_path`.
     """
     started = time.monotonic()
     # Lightning takes seconds to import, and only training needs it.

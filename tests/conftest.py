@@ -2,10 +2,10 @@ import os
 
 import pytest
 import torch
-from tiny import random_graph, save_backbone
+from tiny import random_graph, save_backbone, save_encoder
 
 import kgflat
-from kgflat.models import Seq2SeqConfig, Seq2SeqPredictor
+from kgflat.models import MaskedConfig, MaskedPredictor, Seq2SeqConfig, Seq2SeqPredictor
 
 os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 # Tensors this small gain nothing from threads, and lose much on a busy machine.
@@ -34,6 +34,22 @@ def build(backbone):
         return predictor.eval()
 
     return build
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    return save_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture
+def build_masked(encoder):
+    """Makes an untrained masked predictor."""
+
+    def build_masked(graph=None, **settings):
+        config = MaskedConfig(**{"backbone": encoder, "description_tokens": 4} | settings)
+        return MaskedPredictor.pretrained(graph or random_graph(), config).eval()
+
+    return build_masked
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,9 @@ from kgflat import KGFlatError
 from kgflat.graph import BENCHMARKS
 from kgflat.training import CompletionModule
 
-RECIPES = sorted((Path(__file__).parents[1] / "experiments").rglob("*.yaml"))
+EXPERIMENTS = Path(__file__).parents[1] / "experiments"
+# Those under editing/ are not for `kgflat fit`.
+RECIPES = sorted(set(EXPERIMENTS.rglob("*.yaml")) - set(EXPERIMENTS.glob("editing/**/*.yaml")))
 NO_EVIDENCE = {"evidence": False}
 
 
@@ -35,12 +37,14 @@ def logged(run, key):
         return [float(row[key]) for row in csv.DictReader(file) if row[key]]
 
 
-@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
-def test_every_recipe_runs_two_steps(fit, recipe):
-    name = yaml.safe_load(recipe.read_text()).get("data", {}).get("graph", "UMLS")
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_every_recipe_runs_two_steps(fit, backbone, encoder, recipe):
+    options = yaml.safe_load(recipe.read_text())
+    name = options.get("data", {}).get("graph", "UMLS")
+    tiny = encoder if options["model"].get("predictor") == "masked" else backbone
     assert name in BENCHMARKS
     graph = random_graph(temporal=name == "ICEWS14", held_out=3)
-    assert fit(graph, config=recipe, max_steps=2).provenance["kept"]["step"] in (1, 2)
+    assert fit(graph, config=recipe, backbone=tiny, max_steps=2).provenance["kept"]["step"] in (1, 2)
 
 
 def test_the_network_learns_its_facts(fit, untied_backbone):

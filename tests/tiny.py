@@ -4,7 +4,14 @@ import string
 
 import numpy as np
 import torch
-from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    BertTokenizer,
+    T5Config,
+    T5ForConditionalGeneration,
+    T5Tokenizer,
+)
 
 from kgflat.graph import Graph, Timeline
 
@@ -38,6 +45,32 @@ def save_backbone(folder, tied=True, layers=2):
         for stack in (model.encoder, model.decoder):
             # Large enough that a wrong position shows in the scores.
             stack.block[0].layer[0].SelfAttention.relative_attention_bias.weight.data.normal_()
+    model.save_pretrained(folder)
+    return str(folder)
+
+
+def save_encoder(folder, kind="bert", model_class=AutoModel, extra_tokens=0):
+    """A random BERT or DistilBERT with a small WordPiece vocabulary, to which rows may be appended."""
+    characters = string.ascii_lowercase + string.digits
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *characters, *string.punctuation]
+    pieces += [f"##{character}" for character in characters]
+    BertTokenizer(vocab={piece: index for index, piece in enumerate(pieces)}).save_pretrained(folder)
+    config = AutoConfig.for_model(
+        kind,
+        vocab_size=len(pieces) + extra_tokens,
+        hidden_size=16,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        max_position_embeddings=160,
+        initializer_range=0.3,  # large enough that every token shows in the scores
+        **{"intermediate_size" if kind == "bert" else "hidden_dim": 32},
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = model_class.from_config(config)
+        for name, parameter in model.named_parameters():
+            if name.endswith("bias"):
+                parameter.data.normal_(std=0.1)
     model.save_pretrained(folder)
     return str(folder)
 

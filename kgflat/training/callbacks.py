@@ -48,7 +48,7 @@ class KeepBest(pl.Callback):
         )
         predictor = module.predictor
         predictor.provenance["kept"] = kept
-        with predictor.evidence_alone() if kept["step"] == 0 else nullcontext():
+        with predictor.evidence_alone() if kept["step"] == 0 and predictor.has_evidence else nullcontext():
             predictor.save(self.run, overwrite=True)
         self._saved = True
 

@@ -17,6 +17,7 @@ from kgflat.graph import GraphSource
 from kgflat.models import runs
 from kgflat.training.budget import Budget, seconds_of
 from kgflat.training.callbacks import KeepBest
+from kgflat.training.choice import DEFAULT_PREDICTOR, MODULES, chosen_predictor
 from kgflat.training.data import GraphData, affordable_validation
 from kgflat.training.fitting import train
 from kgflat.training.messages import explain, lightning_reporting_to_us
@@ -35,11 +36,11 @@ class FitCommand(LightningCLI):
 
     def __init__(self, args: list[str], started: float) -> None:
         """`started` is the `time.monotonic()` from which a time limit counts."""
-        self._started = started
+        self._started, self._predictor = started, chosen_predictor(args)
         with lightning_reporting_to_us():
             try:
                 super().__init__(
-                    CompletionModule,
+                    MODULES[self._predictor],
                     GraphData,
                     args=args,
                     run=False,
@@ -64,9 +65,20 @@ class FitCommand(LightningCLI):
         parser.add_argument(
             "--device", type=str | None, help="Such as cpu or cuda:1. By default a GPU, if any."
         )
+        parser.add_argument(
+            "--model.predictor",
+            choices=list(MODULES),
+            default=DEFAULT_PREDICTOR,
+            help="The kind of model: a T5 that writes the answer, or a BERT that fills a mask. The other"
+            " --model options follow it, here too.",
+        )
+        parser.set_defaults(dict(MODULES[self._predictor].option_defaults))
 
     def before_instantiate_classes(self) -> None:
         config, limits = self.config, self.config.trainer
+        # It chose the module's class, and is no argument of that class.
+        if (predictor := config.model.pop("predictor")) != self._predictor:
+            raise KGFlatError(f"the predictor was named too indirectly; add --model.predictor {predictor}")
         if config.out is None:
             raise KGFlatError("name a folder for the run with --out, for example --out runs/first")
         self.out = Path(config.out).expanduser()
@@ -90,7 +102,7 @@ class FitCommand(LightningCLI):
         if graph is not None:
             data.source = graph
             self.config.data.graph = str(graph) if isinstance(graph, str | PathLike) else None
-        self.model.prepare(data, self.budget)
+        self.model.prepare(self.trainer, data, self.budget)
         with lightning_reporting_to_us():
             self._record_provenance()
             train(self.trainer, self.model, data, self.keeper)
@@ -98,8 +110,8 @@ class FitCommand(LightningCLI):
 
     def _record_provenance(self) -> None:
         predictor = self.model.predictor
-        for adapted in ("description_tokens", "decoder_layers", "embedding_evidence"):
-            self.config.model[adapted] = getattr(predictor.config, adapted)
+        for name, value in (self.model.adapted_options() | {"predictor": self._predictor}).items():
+            self.config.model[name] = value
         config = json.loads(self.parser.dump(self.config, format="json", skip_none=False))
         # Reusing a run's config must never replace that run.
         del config["out"], config["overwrite"], config["device"]

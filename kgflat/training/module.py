@@ -1,8 +1,9 @@
-"""The LightningModule that trains a seq2seq predictor."""
+"""The LightningModule that trains a predictor's network, whichever its backbone."""
 
 import math
-from dataclasses import replace
-from typing import Any, Literal
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 import pytorch_lightning as pl
 import torch
@@ -14,86 +15,52 @@ from kgflat.errors import KGFlatError, require_range
 from kgflat.evaluation import RANK_CAP, filtered_ranks
 from kgflat.graph.queries import AnswerIndex, Examples
 from kgflat.metrics import HitsAtK, MeanReciprocalRank
-from kgflat.models import Seq2SeqConfig, Seq2SeqPredictor
+from kgflat.models import LinkPredictor
 from kgflat.training.budget import Budget
-from kgflat.training.calibration import UNCHECKED_TRUST, calibrate_network
 from kgflat.training.data import GraphData
 
-# Small, so that the untrained network does not drown the evidence; at zero it would get no gradient.
-_FIRST_NETWORK_WEIGHT = 0.2
-_NETWORK_WEIGHT_RATE = 0.01
+Schedule = Literal["linear", "constant"]
 
 
-class CompletionModule(pl.LightningModule):
-    """Trains the network of a seq2seq predictor, on top of evidence that was fitted before."""
+class CompletionModule(pl.LightningModule, ABC):
+    """The loss, the schedule and validation. A subclass's arguments are the `--model.*` options."""
 
-    predictor: Seq2SeqPredictor
+    option_defaults: ClassVar[Mapping[str, Any]] = {}  # for options outside `--model.*`
+    predictor: LinkPredictor
     budget: Budget
     validation: Examples
     true_answers: AnswerIndex
     last_validation: dict[str, Any]
 
-    def __init__(
-        self,
-        learning_rate: float = 6e-4,
-        embedding_rate_scale: float = 100.0,
-        warmup_steps: int = 20,
-        schedule: Literal["linear", "constant"] = "linear",
-        reader_steps: int | None = None,
-        embedding_steps: int | None = None,
-        **predictor: Any,
-    ) -> None:
-        """
-        Args:
-            learning_rate: Adam's peak rate.
-            embedding_rate_scale: Multiplies the rate of embeddings and prompts, which in T5 are large.
-            warmup_steps: Steps over which the rate rises to its peak.
-            schedule: `linear` falls to zero at the end of the budget, be it time, steps or epochs.
-            reader_steps: Steps for the evidence's reader. By default they follow the graph and the budget.
-            embedding_steps: The same for its embedding.
-        """
+    def __init__(self, learning_rate: float, warmup_steps: int, schedule: Schedule) -> None:
         super().__init__()
-        require_range(0, None, learning_rate=learning_rate, embedding_rate_scale=embedding_rate_scale)
-        require_range(
-            0, None, warmup_steps=warmup_steps, reader_steps=reader_steps, embedding_steps=embedding_steps
-        )
-        self.config = Seq2SeqConfig(**predictor)
-        self.learning_rate, self.embedding_rate_scale = learning_rate, embedding_rate_scale
-        self.warmup_steps, self.schedule = warmup_steps, schedule
-        self.reader_steps, self.embedding_steps = reader_steps, embedding_steps
+        require_range(0, None, learning_rate=learning_rate, warmup_steps=warmup_steps)
+        self.learning_rate, self.warmup_steps, self.schedule = learning_rate, warmup_steps, schedule
         self.examples_seen = 0
 
-    def prepare(self, data: GraphData, budget: Budget) -> None:
-        """Build the predictor for this graph."""
-        config = self.config
-        if not len(data.validation):
-            config = replace(config, embedding_evidence=False)  # nothing could give it a weight
-        self.predictor = Seq2SeqPredictor.pretrained(data.graph, config)
+    @abstractmethod
+    def build_predictor(self, trainer: pl.Trainer, data: GraphData) -> LinkPredictor:
+        """An untrained predictor for this graph."""
+
+    @abstractmethod
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """What Adam trains. A group without a rate of its own gets `learning_rate`."""
+
+    def adapted_options(self) -> dict[str, Any]:
+        """The options whose defaults the graph or the backbone has settled."""
+        return {}
+
+    def fit_evidence(self, trainer: pl.Trainer, data: GraphData) -> None:
+        """Called before the network trains, if the predictor has evidence."""
+
+    def prepare(self, trainer: pl.Trainer, data: GraphData, budget: Budget) -> None:
+        """Build the predictor for this graph, and what validates it."""
+        self.predictor = self.build_predictor(trainer, data)
         self.validation, self.true_answers, self.budget = data.validation, data.true_answers, budget
         self.rank_cap = min(RANK_CAP, self.predictor.rank_limit or RANK_CAP)
         self.validation_batch_size = self.predictor.batch_size(self.rank_cap)
         hits = {f"hits@{k}": HitsAtK(k) for k in (1, 10) if k <= self.rank_cap}
         self.metrics = MetricCollection({"mrr": MeanReciprocalRank(self.rank_cap), **hits})
-
-    def on_train_start(self) -> None:
-        self.predictor.backbone.sparse_gradients = True
-        if self.predictor.has_evidence:
-            self.predictor.network_weight.data.fill_(_FIRST_NETWORK_WEIGHT)
-            self.predictor.trust.fill_(UNCHECKED_TRUST)
-
-    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
-        for table in (self.predictor.backbone.embeddings, self.predictor.backbone.head):
-            if table is not None and table.grad is None:
-                table.grad = torch.zeros_like(table)
-        super().backward(loss, *args, **kwargs)
-
-    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
-        tables = (self.predictor.backbone.embeddings, self.predictor.backbone.head)
-        for parameter in self.parameters():
-            if any(parameter is table for table in tables) and parameter.grad is not None:
-                parameter.grad.zero_()  # the token tables keep their dense gradients
-            else:
-                parameter.grad = None
 
     def configure_gradient_clipping(
         self,
@@ -120,15 +87,8 @@ class CompletionModule(pl.LightningModule):
         }
         if self.budget.seconds_in_steps:
             logged["train/examples_per_second"] = earlier / self.budget.seconds_in_steps
-        if self.predictor.has_evidence:
-            logged["train/network_weight"] = self.predictor.network_weight.item()
         self.log_dict(logged, batch_size=len(batch))
         return loss
-
-    def on_validation_epoch_start(self) -> None:
-        if self.predictor.has_evidence and self.global_step:
-            calibrate_network(self.predictor, self.validation)
-            self.log("val/trust", self.predictor.trust)
 
     def validation_step(self, batch: Examples, batch_idx: int) -> None:
         self.metrics.update(filtered_ranks(self.predictor, batch, self.true_answers, self.rank_cap))
@@ -146,14 +106,7 @@ class CompletionModule(pl.LightningModule):
         self.metrics.reset()
 
     def configure_optimizers(self) -> Any:
-        predictor, backbone = self.predictor, self.predictor.backbone
-        tables = [table for table in (backbone.embeddings, predictor.prompts) if table.numel()]
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in backbone.parameters() if p is not backbone.embeddings]},
-            {"params": tables, "lr": self.learning_rate * self.embedding_rate_scale},
-            {"params": [predictor.network_weight], "lr": _NETWORK_WEIGHT_RATE},
-        ]
-        optimizer = torch.optim.Adam(groups, lr=self.learning_rate, fused=True)
+        optimizer = torch.optim.Adam(self.parameter_groups(), lr=self.learning_rate, fused=True)
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: self._rate())
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 

@@ -1,18 +1,18 @@
 """transformers' T5 layers, run on unpadded tokens."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from kgflat.errors import KGFlatError, first_line
 from kgflat.matmul import Linear, linear, padded
+from kgflat.models.attention import MASKED, mix
+from kgflat.models.hub import loading, require_family
 from kgflat.ragged import Grid
 from kgflat.text import TextTokenizer
 
-MASKED = -1e9  # finite, so that a row of padding gives no NaN
+__all__ = ["MASKED", "Backbone", "Memory", "attend"]
+
 _ARCHITECTURE = (
     "vocab_size",
     "d_model",
@@ -133,54 +133,20 @@ def attend(attention: Any, states: Tensor, grid: Grid, keys: Tensor, values: Ten
 
     Only this product is padded. The linear layers, where the time goes, never are.
     """
-
-    asking = grid.pad(attention.q(states))
-    # These products are small and of ever new shapes, for which a CPU would spend longer preparing bf16.
-    dtype = torch.float32 if asking.is_cpu else asking.dtype
-
-    def by_head(part: Tensor) -> Tensor:  # [rows, heads, positions, head width]
-        return part.to(dtype).unflatten(2, (attention.n_heads, -1)).transpose(1, 2)
-
-    with torch.autocast("cpu", enabled=False):
-        mixed = nn.functional.scaled_dot_product_attention(
-            by_head(asking),
-            by_head(keys),
-            by_head(values),
-            attn_mask=bias.to(dtype),
-            dropout_p=attention.dropout if attention.training else 0.0,
-            scale=1.0,
-        )
-    return attention.o(grid.unpad(mixed.transpose(1, 2).flatten(2)))
+    asking, dropout = grid.pad(attention.q(states)), attention.dropout if attention.training else 0.0
+    return attention.o(grid.unpad(mix(asking, keys, values, bias, attention.n_heads, dropout, scale=1.0)))
 
 
 def _download(name: str) -> tuple[Any, TextTokenizer]:
-    from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-    try:
-        with _quiet_transformers():
-            kind = AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
-            if kind not in ("t5", "mt5"):
-                raise ValueError(f"it is a {kind} model, not one of the T5 family")
-            t5 = AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32)
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            if not hasattr(tokenizer, "backend_tokenizer"):
-                raise ValueError("its tokenizer is not a SentencePiece one")
-    except (OSError, ValueError) as error:
-        raise KGFlatError(f"cannot load the backbone {name!r}: {first_line(error)}") from error
+    with loading(f"the backbone {name!r}"):
+        require_family(name, "seq2seq")
+        t5 = AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32)
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise ValueError("its tokenizer is not a SentencePiece one")
     return t5, TextTokenizer.adapt(tokenizer.backend_tokenizer)
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    """Loading flan-t5 warns about tied weights, which `Backbone.pretrained` deals with."""
-    from transformers.utils import logging
-
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
 
 
 def _extend(table: Tensor, rows: int) -> Tensor:

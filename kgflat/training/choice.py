@@ -1,0 +1,44 @@
+"""Which predictor `fit` is asked for. The options depend on it, so it is read before they are parsed."""
+
+from argparse import ArgumentError, ArgumentParser
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kgflat.errors import KGFlatError
+from kgflat.training.masked import MaskedModule
+from kgflat.training.module import CompletionModule
+from kgflat.training.seq2seq import Seq2SeqModule
+
+MODULES: dict[str, type[CompletionModule]] = {"seq2seq": Seq2SeqModule, "masked": MaskedModule}
+DEFAULT_PREDICTOR = "seq2seq"
+
+
+def chosen_predictor(args: list[str]) -> str:
+    """The last `model.predictor` in these arguments and their files. Other mistakes are the parser's."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    collect: dict[str, Any] = {"dest": "choices", "action": "append", "default": []}
+    parser.add_argument("--model.predictor", **collect)
+    parser.add_argument("--model", type=lambda source: _peek(source, "predictor"), **collect)
+    parser.add_argument("-c", "--config", type=lambda source: _peek(source, "model", "predictor"), **collect)
+    choice = DEFAULT_PREDICTOR
+    with suppress(ArgumentError):
+        choice = next(filter(None, reversed(parser.parse_known_args(args)[0].choices)), choice)
+    if choice not in MODULES:
+        raise KGFlatError(f"--model.predictor must be {' or '.join(MODULES)}, not {choice!r}")
+    return choice
+
+
+def _peek(source: str, *keys: str) -> str | None:
+    """The value under these keys, in a YAML file or string. A pipe is left unread, for the parser."""
+    with suppress(OSError, ValueError):  # too long for a path, or no text
+        if (path := Path(source).expanduser()).is_file():
+            source = path.read_text(encoding="utf-8")
+    with suppress(yaml.YAMLError, KeyError, TypeError):
+        value = yaml.safe_load(source)
+        for key in keys:
+            value = value[key]
+        return str(value)
+    return None
