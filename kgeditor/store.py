@@ -21,7 +21,7 @@ def read_edit_set(run: Path, model: LinkPredictor | None = None) -> EditSet:
     """The run's edit set. Given the run's model, it checks that the set was made for it."""
     if not has_edit_set(run):
         raise KGFlatError(f"{run} has no edit set; make a run that has one with `kgeditor build`")
-    edits = EditSet.read(run / EDIT_SET, load_graph(run) if model is None else model.graph)
+    edits = EditSet.read(run / EDIT_SET, load_graph(run) if model is None else model.trained_graph)
     if model is not None and edits.origin.get("base") != model.fingerprint():
         raise KGFlatError(f"the edit set in {run} was built for another model than the run now holds")
     return edits

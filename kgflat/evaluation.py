@@ -19,7 +19,6 @@ from kgflat.graph.queries import (
     Examples,
     as_list,
     candidate_mask,
-    distinct,
     examples_of,
     sample,
     without,
@@ -47,8 +46,9 @@ def evaluate(
 ) -> dict[str, Any]:
     """MRR and Hits@k, overall, by direction and by relation, filtered by the facts of all three splits.
 
-    Repeated facts count once, and held-out facts that are also in training do not count. A model with
-    evidence reports the same figures for that alone, under "evidence_alone".
+    Repeated facts count once, and held-out facts that are also in training do not count. Nor do those
+    that an edit added or removed, and the filter follows the edits. A model with evidence reports the same
+    figures without its network, under "evidence_alone".
 
     Args:
         graph: By default the one saved with the model. Another is matched to it by ids, and the facts of
@@ -74,7 +74,8 @@ def evaluate(
         given = graph.encode(other.facts(split))
         everything += [graph.encode(other.facts(name)) for name in SPLITS]
     direction = direction or ("both" if len(other.directions) > 1 else other.directions[0])
-    usable = distinct(given) if split == "train" and other is graph else without(given, graph.train)
+    learned = [] if split == "train" and other is graph else [graph.train, model.added]
+    usable = without(given, np.concatenate([*learned, model.removed]))
     eligible = candidate_mask(graph, candidates)
     rows = _restrict(graph, usable, direction, relations, eligible)
     if not len(rows):
@@ -87,6 +88,7 @@ def evaluate(
     sampled, rows = limit is not None and limit < len(rows), sample(rows, limit, seed)
     cap = min(filter(None, [rank_cap, model.rank_limit]), default=None)
     true = AnswerIndex(np.concatenate(everything), len(graph.entities))
+    true = true.revised(len(graph.entities), model.added, model.removed)
 
     def rank(title: str) -> Tensor:
         return rank_examples(model, rows, true, cap, eligible, title if progress else None)

@@ -32,7 +32,7 @@ def test_a_moved_run_scores_the_same_in_a_new_process_without_its_backbone(build
     command = [sys.executable, "-c", SCORE_IN_A_NEW_PROCESS, moved / "0", moved / "1"]
     scores = json.loads(subprocess.run(command, capture_output=True, check=True, cwd=tmp_path).stdout)
     assert scores == [pytest.approx(model.score(model.graph.facts("test")), abs=1e-5) for model in models]
-    kinds = {path.suffix for path in moved.rglob("*") if path.is_file()}
+    kinds = {path.suffix for path in moved.rglob("*") if path.is_file() and path.stat().st_size}
     assert kinds == {".json", ".safetensors", ".marisa", ".yaml"}
 
 

@@ -65,6 +65,23 @@ class Evidence(nn.Module):
         mass = logits.masked_fill_(known, -1e9).softmax(1) + FLOOR / logits.shape[1]
         return Verdict(mass.masked_fill_(known, 0), known)
 
+    def in_grown_graph(self, queries: Tensor, entities: int) -> Verdict:
+        """`forward` where entities and relations were added after training. None of them gets any mass.
+
+        A query about one of them is answered by how often entities answer its relation, if it has facts.
+        """
+        edges = self.reader.edges
+        mass = self.weights.new_zeros(len(queries), entities)
+        known = torch.zeros_like(mass, dtype=torch.bool)
+        trained = (queries[:, 0] < edges.entities) & (queries[:, 1] < edges.relations)
+        if trained.any():
+            mass[trained, : edges.entities], known[trained, : edges.entities] = self(queries[trained])
+        for relation in queries[~trained, 1].unique():
+            counts = edges.target[edges.relation == relation].bincount(minlength=edges.entities)
+            rows = ~trained & (queries[:, 1] == relation)
+            mass[rows, : edges.entities] = counts / counts.sum().clamp_min(1) + FLOOR / edges.entities
+        return Verdict(mass, known)
+
     def terms(self, queries: Tensor) -> tuple[Tensor, Tensor]:
         """Each term before its weight, `[terms, queries, entities]`, and the known answers."""
         view = View(self.reader.edges, queries)

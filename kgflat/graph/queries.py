@@ -157,24 +157,36 @@ class Examples:
             yield self.take(np.arange(start, min(start + size, len(self.queries))))
 
 
+def matching(queries: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair of indices of a query `[queries, 3]` and a row that starts with it. Rows are sorted."""
+    # Records compare field by field, so no packed key can overflow.
+    keys, sorted_keys = (
+        array[:, :3].view("i8,i8,i8")[:, 0] for array in (np.ascontiguousarray(queries), rows)
+    )
+    starts = sorted_keys.searchsorted(keys, "left")
+    counts = sorted_keys.searchsorted(keys, "right") - starts
+    return np.repeat(np.arange(len(queries)), counts), _runs(starts, counts)
+
+
 class AnswerIndex:
     """Looks up the answers that some facts give to a query. On a temporal graph the tick must match too."""
 
     def __init__(self, facts: np.ndarray, entities: int) -> None:
         self._entities = entities
-        self._examples = Examples.group(examples_of(facts))
-        self._keys = self._records(self._examples.queries)
+        self._layers = [
+            (distinct(examples_of(facts)), True)
+        ]  # examples, and whether they hold; the last wins
 
-    @staticmethod
-    def _records(queries: np.ndarray) -> np.ndarray:
-        # Records compare field by field, so no packed key can overflow.
-        return np.ascontiguousarray(queries, dtype=np.int64).view("i8,i8,i8").ravel()
+    def revised(self, entities: int, added: np.ndarray, removed: np.ndarray) -> "AnswerIndex":
+        """The index after a few facts have changed, without sorting the others again."""
+        other = AnswerIndex(added, entities)
+        other._layers = [*self._layers, *other._layers, (distinct(examples_of(removed)), False)]
+        return other
 
     def mask(self, queries: np.ndarray) -> np.ndarray:
         """Mark the answers of queries `[queries, 3]` in a `[queries, entities]` array."""
-        keys, offsets = self._records(queries), self._examples.offsets
-        starts = offsets[self._keys.searchsorted(keys, "left")]
-        counts = offsets[self._keys.searchsorted(keys, "right")] - starts
         mask = np.zeros((len(queries), self._entities), dtype=bool)
-        mask[np.repeat(np.arange(len(queries)), counts), self._examples.answers[_runs(starts, counts)]] = True
+        for examples, hold in self._layers:
+            query, row = matching(queries, examples)
+            mask[query, examples[row, 3]] = hold
         return mask

@@ -3,32 +3,43 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
-import torch
+import safetensors.torch
 from torch import Tensor
 
 from kgflat.graph import Graph
-from kgflat.graph.queries import Examples
+from kgflat.graph.queries import AnswerIndex, Examples
+from kgflat.models import revision, runs
 from kgflat.models.extra_ffn import ExtraFFN
 from kgflat.models.forks import Forks
+from kgflat.models.keys import Features
 from kgflat.models.predictor import LinkPredictor
+from kgflat.models.revision import Revision
+from kgflat.models.slots import Fired
 from kgflat.text import Wording
+
+__all__ = ["NEWCOMER_SHARE", "EditablePredictor", "Fired"]
 
 # An added entity's probability under any query, until an edit raises it, times the number of entities.
 NEWCOMER_SHARE = 1e-3
+_FFN_FILE, _KEYS_FILE = "ffn.safetensors", "keys.safetensors"
 
 
 class EditablePredictor(LinkPredictor):
     """A predictor whose logits take offsets from an extra FFN and from slots.
 
     `log_probs`, `top_k` and `ranks` must all add `self.ffn`'s offsets and those of `self.fired(queries)`.
+    Neither is in the state dict, which editing never touches.
     """
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self.trained_graph = graph  # `graph` also has the entities and relations that edits added
-        self.ffn: ExtraFFN | None = None
+        self._ffn: ExtraFFN | None = None
+        self._revision = Revision()
+        self._known: AnswerIndex | None = None
+        self.key_table: Tensor | None = None  # [buckets, width]: see `kgflat.models.keys`
         self.rewordings: Mapping[int, Wording] = {}  # by entity: read instead of the graph's text
 
     @property
@@ -63,9 +74,48 @@ class EditablePredictor(LinkPredictor):
         by its text.
         """
 
-    def fired(self, queries: np.ndarray) -> "Fired | None":
+    @property
+    def ffn(self) -> ExtraFFN | None:
+        """The extra FFN that a hypernetwork generated, if there is one."""
+        return None if self._ffn is None else self._ffn.to(self.device)
+
+    @ffn.setter
+    def ffn(self, ffn: ExtraFFN | None) -> None:
+        self._ffn = ffn
+
+    @property
+    def revision(self) -> Revision:
+        """The accumulated edits."""
+        return self._revision
+
+    @revision.setter
+    def revision(self, new: Revision) -> None:
+        old, self._revision = self._revision, new
+        self.added, self.removed, self._known = new.added, new.removed, None
+        self.seen_revisions.add(new.stamp)
+        if (new.entities, new.relations) != (old.entities, old.relations):
+            self.graph = new.grow(self.trained_graph)
+            self.follow_graph()
+
+    @property
+    def known(self) -> AnswerIndex:
+        if self._known is None:
+            self._known = self._trained_answers.revised(len(self.graph.entities), self.added, self.removed)
+        return self._known
+
+    def fired(self, queries: np.ndarray) -> Fired | None:
         """The slots that these queries select, if any."""
-        return None
+        if not len(self.revision.slots):
+            return None
+        entities = queries[:, 0].tolist()
+        own = zip(entities, self.wordings(entities), strict=True)
+        keys = self.text_keys([self.rewordings.get(entity, wording) for entity, wording in own])
+        return self.revision.slots.fire(queries, keys, self.paths)
+
+    def text_keys(self, wordings: Sequence[Wording]) -> Tensor:
+        """Where these texts lie in the slots' key space, `[wordings, width]`."""
+        assert self.key_table is not None
+        return Features.of(wordings).keys(self.key_table)
 
     @contextmanager
     def reworded(self, rewordings: Mapping[int, Wording]) -> Iterator[None]:
@@ -76,13 +126,33 @@ class EditablePredictor(LinkPredictor):
         finally:
             self.rewordings = usual
 
+    @contextmanager
+    def unedited(self) -> Iterator[None]:
+        """A context in which every edit is switched off. Added entities and relations can still be named."""
+        ffn, usual = self._ffn, self.revision
+        self._ffn, self.revision = None, Revision(usual.entities, usual.relations, stamp=usual.stamp)
+        try:
+            yield
+        finally:
+            self._ffn, self.revision = ffn, usual
 
-from typing import NamedTuple  # noqa: E402
+    def write_edits(self, folder: Path) -> None:
+        if self._ffn is not None:
+            parts = {
+                name: part.detach().contiguous()
+                for name, part in self._ffn._asdict().items()
+                if part is not None
+            }
+            safetensors.torch.save_file(parts, folder / _FFN_FILE)
+        if self.key_table is not None:
+            if not (folder / _KEYS_FILE).exists():
+                runs.replace_file(folder / _KEYS_FILE, safetensors.torch.save({"table": self.key_table}))
+            runs.replace_file(folder / revision.FILE, self.revision.to_bytes())
 
-
-class Fired(NamedTuple):
-    """Offsets on single branches. Every field is `[slots]`, and no (query, branch) is repeated."""
-
-    query: Tensor
-    branch: Tensor
-    offset: Tensor
+    def read_edits(self, folder: Path) -> None:
+        if (folder / _FFN_FILE).exists():
+            self._ffn = ExtraFFN(**safetensors.torch.load_file(folder / _FFN_FILE))
+        stored = Revision.read(folder, self.revision)
+        if stored is not None and stored is not self.revision:
+            self.key_table = safetensors.torch.load_file(folder / _KEYS_FILE)["table"]
+            self.revision = stored

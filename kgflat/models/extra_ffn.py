@@ -2,8 +2,12 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from kgflat.matmul import linear
+from kgflat.ragged import number, pick
 
 
 class ExtraFFN(NamedTuple):
@@ -29,3 +33,17 @@ class ExtraFFN(NamedTuple):
         if self.centre is None or self.projection is None:
             return states
         return F.normalize(F.linear(states - self.centre, self.projection))
+
+    def effects(self, vectors: Tensor) -> Tensor:
+        """What each unit adds to the logits of output vectors `[outputs, width]`, `[outputs, units]`."""
+        # Second derivatives, which refining needs, exist only for torch's own product.
+        return F.linear(vectors, self.values) if torch.is_grad_enabled() else linear(self.values, vectors).T
+
+    def offsets(self, states: Tensor, effects: Tensor, state: Tensor, output: Tensor) -> Tensor:
+        """For pairs of a state's index and an output's."""
+        needed, column = number(output, len(effects))
+        table = self.activations(states) @ pick(effects, needed).T
+        return pick(table.flatten(), state * len(needed) + column)
+
+    def to(self, device: torch.device) -> "ExtraFFN":
+        return self._make(None if part is None else part.detach().to(device) for part in self)

@@ -18,6 +18,7 @@ from kgflat.graph import Graph
 from kgflat.graph.queries import AnswerIndex, Examples, candidate_mask, encode_query, examples_of
 from kgflat.graph.timeline import Time
 from kgflat.models import runs
+from kgflat.models.revision import no_facts, rescue_log
 
 _MAX_BATCH = 128
 _MAX_CELLS = 2**23  # of a [queries, entities] array
@@ -30,7 +31,7 @@ class Prediction(NamedTuple):
     entity: str  # the id
     name: str
     score: float  # a log-probability
-    known: bool  # whether it completes a training fact
+    known: bool  # whether it completes a training fact or an added one
 
 
 class LinkPredictor(nn.Module, ABC):
@@ -51,7 +52,10 @@ class LinkPredictor(nn.Module, ABC):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.graph = graph
+        self.graph = graph  # with the entities and relations that edits added
+        self.trained_graph = graph
+        self.added, self.removed = no_facts(), no_facts()  # by edits
+        self.seen_revisions: set[str] = set()
         self.provenance: dict[str, Any] = {}  # how it was trained: config, seed and library versions
 
     @abstractmethod
@@ -122,9 +126,14 @@ class LinkPredictor(nn.Module, ABC):
         finally:
             self.train(was_training)
 
-    @cached_property
+    @property
     def known(self) -> AnswerIndex:
-        return AnswerIndex(self.graph.train, len(self.graph.entities))
+        """The answers that the training facts give, as edits left them."""
+        return self._trained_answers
+
+    @cached_property
+    def _trained_answers(self) -> AnswerIndex:
+        return AnswerIndex(self.trained_graph.train, len(self.trained_graph.entities))
 
     def predict(
         self,
@@ -196,11 +205,24 @@ class LinkPredictor(nn.Module, ABC):
 
     def write_run(self, folder: Path) -> None:
         """`save`, whatever the folder holds."""
-        runs.write_run(folder, self.key, self.graph, self.provenance, self.write)
+
+        def write(staged: Path) -> None:
+            self.write(staged)
+            self.write_edits(staged)
+            if (replaced := runs.model_folder(folder)) is not None:
+                rescue_log(folder, replaced, self.seen_revisions)
+
+        runs.write_run(folder, self.key, self.trained_graph, self.provenance, write)
+
+    def write_edits(self, folder: Path) -> None:  # noqa: B027
+        """Store the edits, if this kind of predictor takes any, beside what `write` stored."""
+
+    def read_edits(self, folder: Path) -> None:  # noqa: B027
+        """The inverse of `write_edits`."""
 
     def fingerprint(self) -> str:
-        """A hash of the trained weights and their graph."""
-        digest = hashlib.sha256(f"{self.key} {self.graph.content_hash}".encode())
+        """A hash of the trained weights and their graph, which no edit changes."""
+        digest = hashlib.sha256(f"{self.key} {self.trained_graph.content_hash}".encode())
         for name, tensor in sorted(self.state_dict().items()):
             digest.update(name.encode())
             digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
@@ -215,6 +237,7 @@ class LinkPredictor(nn.Module, ABC):
             # Building the parts draws random numbers, which must not disturb the caller's seed.
             with torch.random.fork_rng(devices=[]):
                 predictor = LinkPredictor.registry[stored.key].read(stored.folder, stored.graph)
+            predictor.read_edits(stored.folder)
         predictor.provenance = stored.provenance
         return predictor.eval()
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
+from filelock import FileLock
 from safetensors import SafetensorError
 
 from kgflat.errors import KGFlatError, first_line
@@ -22,7 +23,7 @@ from kgflat.graph import Graph, read_saved_graph, save_graph
 FORMAT_VERSION = 1
 LOGS = "logs"
 _MODEL, _NEXT, _PREVIOUS = "model", ".model-next", ".model-previous"
-_MANIFEST, _CONFIG = "kgflat.json", "config.yaml"
+MANIFEST, _CONFIG, _LOCK = "kgflat.json", "config.yaml", ".lock"
 
 
 class StoredRun(NamedTuple):
@@ -33,7 +34,7 @@ class StoredRun(NamedTuple):
 
 
 def is_run(folder: Path) -> bool:
-    return _model_folder(folder) is not None
+    return model_folder(folder) is not None
 
 
 def check_destination(run: Path, overwrite: bool) -> None:
@@ -45,7 +46,7 @@ def check_destination(run: Path, overwrite: bool) -> None:
             raise KGFlatError(
                 f"{run} already holds a run; choose another folder, or set the overwrite option"
             )
-    elif run.exists() and {path.name for path in run.iterdir()} - {LOGS, _NEXT}:
+    elif run.exists() and {path.name for path in run.iterdir()} - {LOGS, _NEXT, _LOCK}:
         raise KGFlatError(f"{run} holds files that are not a run; choose a new or empty folder")
 
 
@@ -54,34 +55,49 @@ def write_run(
 ) -> None:
     """Write the model beside the old one and then swap them, so that a failure leaves one of them whole."""
     model, staged, previous = run / _MODEL, run / _NEXT, run / _PREVIOUS
-    try:
-        shutil.rmtree(staged, ignore_errors=True)
-        staged.mkdir(parents=True)
-        save_graph(graph, staged / "graph")
-        write_predictor(staged)
-        manifest = {"format_version": FORMAT_VERSION, "predictor": key, "provenance": provenance}
-        (staged / _MANIFEST).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
-        if model.exists():
+    with locked(run):
+        try:
+            shutil.rmtree(staged, ignore_errors=True)
+            staged.mkdir(parents=True)
+            save_graph(graph, staged / "graph")
+            write_predictor(staged)
+            manifest = {"format_version": FORMAT_VERSION, "predictor": key, "provenance": provenance}
+            (staged / MANIFEST).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
+            if model.exists():
+                shutil.rmtree(previous, ignore_errors=True)
+                model.rename(previous)
+            staged.rename(model)
             shutil.rmtree(previous, ignore_errors=True)
-            model.rename(previous)
-        staged.rename(model)
-        shutil.rmtree(previous, ignore_errors=True)
-        config = yaml.safe_dump(provenance.get("config", {}), sort_keys=False, allow_unicode=True)
-        (run / _CONFIG).write_text(config, encoding="utf-8")
-    except (OSError, SafetensorError) as error:
-        shutil.rmtree(staged, ignore_errors=True)
+            config = yaml.safe_dump(provenance.get("config", {}), sort_keys=False, allow_unicode=True)
+            (run / _CONFIG).write_text(config, encoding="utf-8")
+        except (OSError, SafetensorError) as error:
+            shutil.rmtree(staged, ignore_errors=True)
+            raise KGFlatError(f"cannot save the run {run}: {first_line(error)}") from error
+
+
+@contextmanager
+def locked(run: Path) -> Iterator[None]:
+    """Wait until no other process or thread writes to the run. A killed one holds no lock."""
+    lock = FileLock(run / _LOCK)
+    try:
+        lock.acquire()
+    except OSError as error:
         raise KGFlatError(f"cannot save the run {run}: {first_line(error)}") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager
 def open_run(run: Path) -> Iterator[StoredRun]:
     """Read what all runs have. Whatever fails within the context is reported as damage to the run."""
-    folder = _model_folder(run)
+    folder = model_folder(run)
     if folder is None:
-        cause = f"it has no {_MODEL}/{_MANIFEST}" if run.exists() else "there is no such folder"
+        cause = f"it has no {_MODEL}/{MANIFEST}" if run.exists() else "there is no such folder"
         raise KGFlatError(f"{run} is not a run: {cause}")
     try:
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        manifest = json.loads((folder / MANIFEST).read_bytes())
         if (version := manifest["format_version"]) != FORMAT_VERSION:
             raise KGFlatError(f"{run} has format version {version}, and this kgflat reads {FORMAT_VERSION}")
         yield StoredRun(
@@ -103,6 +119,6 @@ def replace_file(path: Path, content: bytes) -> None:
     staged.replace(path)
 
 
-def _model_folder(run: Path) -> Path | None:
+def model_folder(run: Path) -> Path | None:
     # A kill between the two renames of a swap leaves only the previous model.
-    return next((run / name for name in (_MODEL, _PREVIOUS) if (run / name / _MANIFEST).is_file()), None)
+    return next((run / name for name in (_MODEL, _PREVIOUS) if (run / name / MANIFEST).is_file()), None)

@@ -54,6 +54,12 @@ class Trie(nn.Module):
         """The inverse of `trie.codes.tobytes()`."""
         return cls(marisa_trie.RecordTrie(_ENTITY_FORMAT).frombytes(stored))
 
+    def extended(self, tokens: Sequence[int]) -> "Trie":
+        """With a further entity for each of these tokens, as a child of the root. No other code changes."""
+        first = len(self.order)
+        added = [(chr(_FIRST_CHARACTER + token), (first + index,)) for index, token in enumerate(tokens)]
+        return Trie(marisa_trie.RecordTrie(_ENTITY_FORMAT, self.codes.items() + added)).to(self.token.device)
+
     def __len__(self) -> int:
         return len(self.token)
 

@@ -6,6 +6,8 @@ With P0 to P3 for the relation's soft prompts, and `| time` on temporal graphs o
     head query    <extra_id_0> | P2 relation P3 | P0 tail [description] P1 | time </s>
 """
 
+from collections.abc import Mapping
+from copy import copy
 from itertools import chain
 from typing import NamedTuple
 
@@ -43,12 +45,31 @@ class QueryLayout:
     def pack(spans: list[list[int]]) -> tuple[Tensor, Tensor]:
         """The `ids` and `lengths` of these spans."""
         ids = np.fromiter(chain.from_iterable(spans), dtype=np.int64)
-        return torch.from_numpy(ids), torch.tensor([len(span) for span in spans])
+        return torch.from_numpy(ids), torch.tensor([len(span) for span in spans], dtype=torch.long)
 
     def relation_tokens(self) -> tuple[Tensor, Tensor]:
         """The relation and the id of every token in the relations' names."""
         entities = len(self._graph.entities)
         return torch.repeat_interleave(self.lengths[entities:]), self.ids[self._starts[entities] :]
+
+    def grown(self, graph: Graph, entities: list[list[int]], relations: list[list[int]]) -> "QueryLayout":
+        """For a graph that appends the entities and relations with these spans."""
+        count = len(self._graph.entities)
+        cut, (entity_ids, entity_lengths) = self._starts[count], self.pack(entities)
+        relation_ids, relation_lengths = self.pack(relations)
+        ids = torch.cat([self.ids[:cut], entity_ids, self.ids[cut:], relation_ids])
+        lengths = torch.cat([self.lengths[:count], entity_lengths, self.lengths[count:], relation_lengths])
+        return QueryLayout(graph, self._tokenizer, ids, lengths, self._prompts)
+
+    def reworded(self, spans: Mapping[int, list[int]]) -> "QueryLayout":
+        """A layout that reads these entities by other spans. Namesakes keep the marks that part them."""
+        entities, other = torch.tensor(list(spans)), copy(self)
+        own = (self.ids[self._starts[entity] :][: self.lengths[entity]].tolist() for entity in spans)
+        marks = map(self._tokenizer.ordinal_of, own)
+        ids, lengths = self.pack([span + mark for span, mark in zip(spans.values(), marks, strict=True)])
+        other.ids, other.lengths = torch.cat([self.ids, ids]), self.lengths.index_put((entities,), lengths)
+        other._starts = self._starts.index_put((entities,), len(self.ids) + lengths.cumsum(0) - lengths)
+        return other
 
     def __call__(self, queries: np.ndarray) -> Tokens:
         """Lay out queries `[queries, 3]`."""

@@ -54,8 +54,17 @@ class TextTokenizer:
         """The first `limit` tokens of each text."""
         if limit == 0:
             return [[] for _ in texts]
-        clipped = [text[: limit * _MAX_CHARACTERS_PER_TOKEN] for text in texts]
-        return [encoding.ids[:limit] for encoding in self._tokenizer.encode_batch_fast(clipped)]
+        encodings = self._tokenizer.encode_batch_fast(_roughly(texts, limit))
+        return [encoding.ids[:limit] for encoding in encodings]
+
+    def clip(self, texts: Sequence[str], limit: int) -> list[str]:
+        """The part of each text that its first `limit` tokens spell."""
+        if limit == 0:
+            return [""] * len(texts)
+        spans = (
+            encoding.offsets[:limit] for encoding in self._tokenizer.encode_batch(_roughly(texts, limit))
+        )
+        return [text[: span[-1][1]] if span else "" for text, span in zip(texts, spans, strict=True)]
 
     def describe(self, names: list[list[int]], descriptions: list[list[int]], limit: int) -> list[list[int]]:
         """`name [description]` for each entity, with at most `limit` tokens of the description."""
@@ -79,8 +88,17 @@ class TextTokenizer:
                 distinct.append(span)
         return distinct
 
+    def ordinal_of(self, span: list[int]) -> list[int]:
+        """What `distinguish` appended to a span, if anything."""
+        return span[span.index(self._ordinal) :] if self._ordinal in span else []
+
     def _id(self, piece: str) -> int:
         token: int | None = self._tokenizer.token_to_id(piece)
         if token is None:
             raise KGFlatError(f"the backbone's tokenizer lacks T5's token {piece.removeprefix(_RESERVED)}")
         return token
+
+
+def _roughly(texts: Sequence[str], limit: int) -> list[str]:
+    """Cut well past `limit` tokens, so that a very long text costs no more than a short one."""
+    return [text[: limit * _MAX_CHARACTERS_PER_TOKEN] for text in texts]

@@ -1,8 +1,7 @@
 """The seq2seq predictor: its parts, and how a batch of queries passes through them."""
 
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,10 +15,13 @@ from torch import Tensor, nn
 from kgflat.evidence import Evidence, Traits
 from kgflat.graph import Graph
 from kgflat.graph.queries import Examples
-from kgflat.models.predictor import LinkPredictor
+from kgflat.models.editable import EditablePredictor
+from kgflat.models.forks import Forks
 from kgflat.models.seq2seq.backbone import Backbone
 from kgflat.models.seq2seq.config import Seq2SeqConfig
+from kgflat.models.seq2seq.offsets import Offsets
 from kgflat.models.seq2seq.scorer import Prior, Scorer
+from kgflat.models.seq2seq.spans import Speller
 from kgflat.models.seq2seq.tree_decoder import TreeDecoder
 from kgflat.ragged import Grid, pick, sum_by
 from kgflat.search import Search, Trie, beam_ranks, beam_top_k, exact_ranks, exact_top_k
@@ -28,21 +30,22 @@ from kgflat.text import (
     QueryLayout,
     TextTokenizer,
     Tokens,
+    Wording,
     entity_targets,
     entity_words,
     text_vectors,
 )
 
-_NAME_TOKENS = 64
 _COMPARED_TOKENS = 40  # of a description, for its vector
 _SEARCH_BYTES = 2**30  # what one batch's decoder cache may take
 _NODES_PER_RESULT = 10  # generous: what exact search opens for each entity that it must find
 
 
-class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
+class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
     """Answers a query by decoding entity codes with a T5, on top of the evidence if there is any."""
 
     trust: Tensor
+    added_prompts: Tensor  # those of the relations that edits added
 
     def __init__(
         self,
@@ -57,7 +60,9 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
         super().__init__(graph)
         self.config, self.backbone, self.tokenizer, self.trie = config, backbone, tokenizer, trie
         self.layout = QueryLayout(graph, tokenizer, *spans, prompts=config.soft_prompts)
-        relations = len(graph.relations)
+        self._trained_trie, self._trained_layout = trie, self.layout
+        self._speller, relations = Speller(tokenizer, config), len(graph.relations)
+        self.register_buffer("added_prompts", torch.empty(0, backbone.width), persistent=False)
         self.prompts = nn.Parameter(torch.zeros(PROMPTS * relations * config.soft_prompts, backbone.width))
         self.traits, self.evidence = traits, None
         if config.evidence:
@@ -75,17 +80,12 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
         backbone, tokenizer = Backbone.pretrained(config.backbone, config.decoder_layers, config.dropout)
         config = replace(config, decoder_layers=len(backbone.decoder))
 
-        def encode(texts: tuple[str, ...], limit: int) -> list[list[int]]:
-            compacted = [re.sub(" (?=[,:])", "", text) for text in texts] if config.compact else texts
-            return tokenizer.encode(compacted, limit)
-
+        speller = Speller(tokenizer, config)
         read, written = config.description_tokens or 0, config.target_description_tokens
-        names = encode(graph.entity_names, _NAME_TOKENS)
+        names = speller.encode(graph.entity_names)
         compared = _COMPARED_TOKENS * (config.evidence and config.text_evidence)
-        descriptions = encode(graph.entity_descriptions, max(read, written, compared))
-        relations = [
-            name[-config.relation_tokens :] for name in encode(graph.relation_names, 4 * _NAME_TOKENS)
-        ]
+        descriptions = speller.encode(graph.entity_descriptions, max(read, written, compared))
+        relations = speller.relations(graph.relation_names)
         entities = tokenizer.describe(names, descriptions, read)
         spans = QueryLayout.pack(tokenizer.distinguish(entities) + tokenizer.distinguish(relations))
         targets = entity_targets(tokenizer, tokenizer.describe(names, descriptions, written))
@@ -97,13 +97,15 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
         predictor = cls(
             graph, config, backbone, tokenizer, spans, Trie.of(targets, config.objective == "trie"), traits
         )
-        if config.soft_prompts:
-            # The mean of the relation's words, which is all that a relation without facts will ever have.
-            relation, ids = predictor.layout.relation_tokens()
-            sums = sum_by(backbone.embeddings.data[ids], relation, len(graph.relations))
-            counts = relation.bincount(minlength=len(sums)).clamp_min(1)
-            predictor.prompts.data = (sums / counts[:, None]).repeat_interleave(PROMPTS, dim=0)
+        predictor.prompts.data = predictor._first_prompts()
         return predictor
+
+    def _first_prompts(self) -> Tensor:
+        """The mean of each relation's words, which is all that a relation without facts will ever have."""
+        relation, ids = (part.to(self.device) for part in self.layout.relation_tokens())
+        sums = sum_by(self.backbone.embeddings.data[ids], relation, len(self.graph.relations))
+        counts = relation.bincount(minlength=len(sums)).clamp_min(1)
+        return (sums / counts[:, None]).repeat_interleave(PROMPTS * self.config.soft_prompts, dim=0)
 
     @property
     def search(self) -> Search:
@@ -177,6 +179,41 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
         }
 
     @property
+    def paths(self) -> Tensor:
+        return self.trie.paths[:, 1:]
+
+    def forks(self, examples: Examples, with_states: bool) -> Forks:
+        query, answers = self.tensor(examples.owners), self.tensor(examples.answers)
+        scorer = self._scorer(examples.queries, with_states=with_states)
+        return scorer.forks(scorer.decode_paths(query, query, answers), with_states)
+
+    def output_vectors(self) -> tuple[Tensor, Tensor]:
+        backbone = self.backbone
+        head = (backbone.embeddings if backbone.head is None else backbone.head).detach()
+        tokens, rows = self.trie.token.unique(return_inverse=True)
+        has_vector = (tokens >= 0) & (tokens < len(head))  # neither the root nor an added entity
+        scale = backbone.width**-0.5 if backbone.architecture["scaled_outputs"] else 1.0
+        return pick(head, tokens * has_vector) * (scale * has_vector[:, None]), rows
+
+    def wordings(self, entities: Sequence[int]) -> list[Wording]:
+        names, descriptions = self.graph.entity_names, self.graph.entity_descriptions
+        return self._speller.wordings([names[e] for e in entities], [descriptions[e] for e in entities])
+
+    def input_vectors(self, wordings: Sequence[Wording]) -> list[Tensor]:
+        ids, lengths = QueryLayout.pack(self._speller.entities(wordings))
+        return list(pick(self.backbone.embeddings.detach(), ids.to(self.device)).split(lengths.tolist()))
+
+    def follow_graph(self) -> None:
+        entities = range(len(self.trained_graph.entities), len(self.graph.entities))
+        relations = self._speller.relations(self.graph.relation_names[len(self.trained_graph.relations) :])
+        spans = self._speller.entities(self.wordings(entities))
+        self.layout = self._trained_layout.grown(self.graph, spans, relations)
+        self.added_prompts = self._first_prompts()[len(self.prompts) :]
+        # Each added entity's code is one token of its own, past the vocabulary.
+        tokens = [len(self.backbone.embeddings) + index for index in range(len(entities))]
+        self.trie = self._trained_trie.extended(tokens) if tokens else self._trained_trie
+
+    @property
     def has_evidence(self) -> bool:
         return self.evidence is not None
 
@@ -199,7 +236,8 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
         """The encoder's input vectors, `[tokens, width]`."""
         words = self.backbone.embed(tokens.ids.clamp_min(0))
         is_prompt = (tokens.ids < 0).nonzero()[:, 0]
-        return words.index_copy(0, is_prompt, pick(self.prompts, -1 - tokens.ids[is_prompt]))
+        prompts = torch.cat([self.prompts, self.added_prompts]) if len(self.added_prompts) else self.prompts
+        return words.index_copy(0, is_prompt, pick(prompts, -1 - tokens.ids[is_prompt]))
 
     def visible(self, tokens: Tokens) -> Tensor:
         """Which input positions seq2seq dropout leaves to be attended to, `[tokens]`."""
@@ -207,11 +245,22 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
         return ~tokens.is_text | (torch.rand(len(tokens.ids), device=self.device) >= rate if rate else True)
 
     def _scorer(
-        self, queries: np.ndarray, wanted: Tensor | None = None, hidden: tuple[Tensor, Tensor] | None = None
+        self,
+        queries: np.ndarray,
+        wanted: Tensor | None = None,
+        hidden: tuple[Tensor, Tensor] | None = None,
+        with_states: bool = False,
     ) -> Scorer:
-        prior, decoder = self._prior(self.tensor(queries), hidden), None
-        if prior is None or self.training or bool(prior.network_weight != 0):
-            tokens = Tokens(*(field.to(self.device) for field in self.layout(queries)))
+        prior, decoder, offsets = self._prior(self.tensor(queries), hidden), None, None
+        fired, ffn = self.fired(queries), self.ffn
+        if fired is not None or ffn is not None:
+            offsets = Offsets(len(queries), fired, ffn, None if ffn is None else self.output_vectors())
+        if prior is None or self.training or with_states or ffn is not None or prior.network_weight:
+            layout = self.layout
+            if self.rewordings:
+                spans = self._speller.entities(list(self.rewordings.values()))
+                layout = layout.reworded(dict(zip(self.rewordings, spans, strict=True)))
+            tokens = Tokens(*(field.to(self.device) for field in layout(queries)))
             grid = Grid.of_lists(tokens.query, len(queries))
             memory = self.backbone.encode(self.embed(tokens), grid, self.visible(tokens))
             decoder = TreeDecoder(self.backbone, memory)
@@ -224,13 +273,17 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
             end_token=self.tokenizer.end_of_answer,
             over_vocabulary=self.config.objective == "vocabulary",
             wanted=wanted,
+            offsets=offsets,
+            newcomers=len(self.revision.entities),
         )
 
     def _prior(self, queries: Tensor, hidden: tuple[Tensor, Tensor] | None) -> Prior | None:
         if self.evidence is None:
             return None
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            if hidden is None:
+            if hidden is None and self.graph is not self.trained_graph:
+                mass, known = self.evidence.in_grown_graph(queries, len(self.graph.entities))
+            elif hidden is None:
                 mass, known = self.evidence(queries)
             else:
                 query, answers = hidden
@@ -245,8 +298,8 @@ class Seq2SeqPredictor(LinkPredictor, key="seq2seq"):
         settings = {"config": asdict(self.config), "architecture": self.backbone.architecture}
         (folder / "seq2seq.json").write_text(json.dumps(settings, indent=2), encoding="utf-8")
         (folder / "tokenizer.json").write_text(self.tokenizer.definition, encoding="utf-8")
-        (folder / "codes.marisa").write_bytes(self.trie.codes.tobytes())
-        spans = {"ids": self.layout.ids, "lengths": self.layout.lengths}
+        (folder / "codes.marisa").write_bytes(self._trained_trie.codes.tobytes())
+        spans = {"ids": self._trained_layout.ids, "lengths": self._trained_layout.lengths}
         safetensors.torch.save_file(spans, folder / "spans.safetensors")
         if self.traits is not None:
             safetensors.torch.save_file(self.traits._asdict(), folder / "traits.safetensors")

@@ -1,14 +1,19 @@
 """The distribution over entities for one batch of queries: the step function, and the same along paths."""
 
+import math
 from copy import copy
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from kgflat.models.editable import NEWCOMER_SHARE
+from kgflat.models.forks import Forks, log_totals
 from kgflat.models.seq2seq.backbone import Backbone
+from kgflat.models.seq2seq.offsets import Offsets
 from kgflat.models.seq2seq.tree_decoder import TreeDecoder
-from kgflat.ragged import log_softmax_by, pick, spread, sum_by
+from kgflat.ragged import Grid, log_softmax_by, pick, spread, sum_by
 from kgflat.search import Nodes, Subtotals, Trie
 
 # All of a query's new answers together weigh this much of one known answer, so known answers come first.
@@ -43,6 +48,9 @@ class Scorer:
 
     That gives the distribution over new answers. Known answers then get equal shares beside it. They stay out
     of the softmax, as they do in training, so that they cannot disturb the order of the others.
+
+    Edits act on the result: at each node they add offsets to the log-probabilities of its children, known
+    answers included, which are then normalised again.
     """
 
     def __init__(
@@ -56,10 +64,13 @@ class Scorer:
         end_token: int,
         over_vocabulary: bool,
         wanted: Tensor | None = None,
+        offsets: Offsets | None = None,
+        newcomers: int = 0,
     ) -> None:
         """Without a `decoder` the network is off. Scores need only bound the `wanted` entities."""
         self.trie, self.end_token, self.conserves_mass = trie, end_token, not over_vocabulary
         self._backbone, self._decoder, self._prior, self._queries = backbone, decoder, prior, queries
+        self._offsets, self._newcomers = offsets, newcomers
         self._log_new = torch.zeros(queries, device=trie.token.device)
         if prior is not None:
             self._mass_below = Subtotals(trie, prior.mass)
@@ -79,18 +90,30 @@ class Scorer:
         parent, child, log_probs = self._choose(states, slots - slots[0], nodes.query, nodes.node)
         query, as_new = pick(nodes.query, parent), pick(nodes.carried, parent) + log_probs
         score = self._with_known(as_new, query, child)
+        if self._offsets is not None and len(item := pick(self._offsets.edited, query).nonzero()[:, 0]):
+            # An edit can move mass anywhere below a node, so there a node's score is its whole probability.
+            fork, row, branch = pick(parent, item), pick(query, item), pick(child, item)
+            above = self._whole(nodes.carried, nodes.query, nodes.node)
+            log_probs = self._whole(pick(as_new, item), row, branch) - pick(above, fork)
+            offsets = self._offsets(states, fork, row, branch)
+            score[item] = pick(nodes.score, fork) + self._edit(log_probs, offsets, fork, len(above))
         return Nodes(query, child, pick(self.trie.token, child), score, pick(slots, parent), as_new), parent
 
     def expand_freely(self, nodes: Nodes) -> tuple[Nodes, Tensor]:
         slots, states = self._decode(nodes.query, nodes.token, nodes.parent)
         assert states is not None
-        score = nodes.score[:, None] + self._backbone.logits(states).log_softmax(1)  # [nodes, vocabulary]
-        node = torch.full_like(score, -1, dtype=torch.long)
+        log_probs = self._backbone.logits(states).log_softmax(1)  # [nodes, vocabulary]
+        log_probs = torch.nn.functional.pad(log_probs, (0, self._newcomers), value=-torch.inf)
+        node = torch.full_like(log_probs, -1, dtype=torch.long)
         on_trie = (nodes.node >= 0).nonzero()[:, 0]
         parent, child = self.trie.branches(nodes.node[on_trie])
-        node[on_trie[parent], self.trie.token[child]] = child
-        parent, token = spread(torch.full_like(slots, score.shape[1]))
-        score = score.flatten()
+        cells = on_trie[parent], self.trie.token[child]
+        node[cells], log_probs[cells] = child, self._with_newcomers(log_probs[cells], child)
+        if self._offsets is not None:
+            log_probs[cells] += self._offsets(states, cells[0], nodes.query[cells[0]], child)
+            log_probs = log_probs.log_softmax(1)
+        parent, token = spread(torch.full_like(slots, log_probs.shape[1]))
+        score = (nodes.score[:, None] + log_probs).flatten()
         return Nodes(nodes.query[parent], node.flatten(), token, score, slots[parent], score), parent
 
     def decode_paths(self, query: Tensor, row: Tensor, answers: Tensor) -> DecodedPaths:
@@ -112,12 +135,37 @@ class Scorer:
 
     def log_probs(self, paths: DecodedPaths) -> Tensor:
         """The log-probability of each answer."""
-        owner, _, log_probs = self._choose(paths.states, paths.fork_state, paths.fork_row, paths.fork_node)
+        owner, child, log_probs = self._choose(
+            paths.states, paths.fork_state, paths.fork_row, paths.fork_node
+        )
         chosen = torch.searchsorted(owner, paths.fork) + paths.child
         total = sum_by(pick(log_probs, chosen), paths.example, len(paths.row))
-        if self._prior is None:
+        if self._prior is not None:
+            total = self._with_known(total + self._log_new[paths.row], paths.row, paths.leaf)
+        if self._offsets is None:
             return total
-        return self._with_known(total + self._log_new[paths.row], paths.row, paths.leaf)
+        log_probs = self._given_fork(paths, owner, child, log_probs)
+        offsets = self._offsets(
+            paths.states, pick(paths.fork_state, owner), pick(paths.fork_row, owner), child
+        )
+        log_probs = self._edit(log_probs, offsets, owner, len(paths.fork_row))
+        edited = sum_by(pick(log_probs, chosen), paths.example, len(paths.row))
+        return torch.where(self._offsets.edited[paths.row], edited, total)
+
+    def forks(self, paths: DecodedPaths, with_states: bool) -> Forks:
+        """What these paths pass through, before any edit."""
+        owner, child, log_probs = self._choose(
+            paths.states, paths.fork_state, paths.fork_row, paths.fork_node
+        )
+        log_probs, count = self._given_fork(paths, owner, child, log_probs), len(paths.fork_row)
+        states = log_probs.new_empty(count, 0)
+        if with_states:
+            assert paths.states is not None
+            states = pick(paths.states, paths.fork_state)
+        first, end = self.trie.child_offsets[paths.fork_node], self.trie.child_offsets[paths.fork_node + 1]
+        return Forks(
+            paths.fork_row, first, end - first, self._rest(log_probs, owner, count), states, log_probs
+        )
 
     def reweighted(self, network_weight: Tensor) -> "Scorer":
         """The same scorer, with another weight of the network beside the evidence."""
@@ -138,16 +186,27 @@ class Scorer:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """For every child of these nodes: its parent's index, itself, and log p(child | parent)."""
         parent, child = self.trie.branches(node)
-        logits = torch.zeros(len(child), device=child.device)
-        if states is not None:
-            logits = self._network_logits(states, pick(state, parent), pick(self.trie.token, child))
-        if not self.conserves_mass:
-            return parent, child, logits
+        logits, last = torch.zeros(len(child), device=child.device), len(self._backbone.embeddings) - 1
+        # An extra FFN needs the states even of a network that has no weight.
+        if states is not None and (
+            self._prior is None or self._backbone.training or self._prior.network_weight
+        ):
+            token = pick(self.trie.token, child).clamp_max(last)
+            logits = self._network_logits(states, pick(state, parent), token)
         if self._prior is not None:
-            row = pick(row, parent)
-            mass = self._mass_below(row, child).clamp_min(_NO_MASS)
+            mass = self._mass_below(pick(row, parent), child).clamp_min(_NO_MASS)
             logits = logits * self._prior.network_weight + mass.float().log()
-        return parent, child, log_softmax_by(logits, parent, len(node))
+        if self.conserves_mass:
+            logits = log_softmax_by(self._with_newcomers(logits, child, -torch.inf), parent, len(node))
+        return parent, child, self._with_newcomers(logits, child)
+
+    def _with_newcomers(self, logs: Tensor, child: Tensor, theirs: float | None = None) -> Tensor:
+        """Added entities have a fixed share beside the softmax, so that no other score changes."""
+        if not self._newcomers:
+            return logs
+        if theirs is None:
+            theirs = math.log(NEWCOMER_SHARE / (len(self.trie.order) - self._newcomers))
+        return logs.masked_fill(pick(self.trie.token, child) >= len(self._backbone.embeddings), theirs)
 
     def _network_logits(self, states: Tensor, state: Tensor, token: Tensor) -> Tensor:
         """For pairs of a state's index and a token. Over the vocabulary, they come normalised."""
@@ -168,3 +227,37 @@ class Scorer:
             return as_new
         # A known answer's share exceeds all new answers together, so it bounds the node that holds it.
         return torch.where(self._known_below(row, node) > 0, pick(self._log_share, row), as_new)
+
+    def _whole(self, as_new: Tensor, row: Tensor, node: Tensor) -> Tensor:
+        """The log-probability of all entities below each node, new and known."""
+        if self._prior is None:
+            return as_new
+        return torch.logaddexp(as_new, self._all_known_below(row, node).log() + pick(self._log_share, row))
+
+    @cached_property
+    def _all_known_below(self) -> Subtotals:
+        assert self._prior is not None
+        return Subtotals(self.trie, self._prior.known)
+
+    def _given_fork(self, paths: DecodedPaths, owner: Tensor, child: Tensor, log_probs: Tensor) -> Tensor:
+        """From what `_choose` gave for these paths' forks to log p(child | fork) with known answers."""
+        if self._prior is None:
+            return log_probs
+        steps = pick(log_probs, torch.searchsorted(owner, paths.fork) + paths.child)
+        grid = Grid.of_lists(paths.example, len(paths.row))
+        before = grid.unpad(torch.nn.functional.pad(grid.pad(steps), (1, -1)).cumsum(1))
+        as_new = self._log_new[paths.fork_row].index_put(
+            (paths.fork,), self._log_new[paths.row[paths.example]] + before
+        )
+        above = self._whole(as_new, paths.fork_row, paths.fork_node)
+        below = self._whole(pick(as_new, owner) + log_probs, pick(paths.fork_row, owner), child)
+        return below - pick(above, owner)
+
+    def _rest(self, log_probs: Tensor, fork: Tensor, forks: int) -> Tensor:
+        if self.conserves_mass:
+            return log_probs.new_full((forks,), -torch.inf)
+        return (1 - sum_by(log_probs.double().exp(), fork, forks)).clamp_min(0).log().float()
+
+    def _edit(self, log_probs: Tensor, offsets: Tensor, fork: Tensor, forks: int) -> Tensor:
+        totals = log_totals(log_probs, offsets, fork, self._rest(log_probs.detach(), fork, forks))
+        return log_probs + offsets - pick(totals, fork)

@@ -1,0 +1,38 @@
+"""What edits add to the logits of trie nodes, for one batch of queries."""
+
+import torch
+from torch import Tensor
+
+from kgflat.models.extra_ffn import ExtraFFN
+from kgflat.models.slots import Fired
+from kgflat.ragged import pick
+
+
+class Offsets:
+    """They are never scaled by the network's weight, so an edit holds where the network has no say."""
+
+    def __init__(
+        self, queries: int, fired: Fired | None, ffn: ExtraFFN | None, outputs: tuple[Tensor, Tensor] | None
+    ) -> None:
+        """`outputs` are the predictor's output vectors, which only an FFN needs."""
+        self._ffn, self._fired = ffn, fired
+        if fired is not None:
+            self._cells, order = ((fired.query << 32) + fired.branch).sort()
+            self._offsets = fired.offset[order]
+            self.edited = fired.query.bincount(minlength=queries) > 0  # [queries]
+        if ffn is not None:
+            assert outputs is not None
+            self._effects, self._output = ffn.effects(outputs[0]), outputs[1]
+            self.edited = torch.ones(queries, dtype=torch.bool, device=ffn.values.device)
+
+    def __call__(self, states: Tensor | None, state: Tensor, query: Tensor, node: Tensor) -> Tensor:
+        """For nodes `[nodes]`, each with its query and the index of its parent's state."""
+        offsets = torch.zeros(len(node), device=node.device)
+        if self._fired is not None:
+            cells = (query << 32) + node
+            slot = torch.searchsorted(self._cells, cells).clamp_max(len(self._cells) - 1)
+            offsets = pick(self._offsets, slot) * (pick(self._cells, slot) == cells)
+        if self._ffn is not None:
+            assert states is not None
+            offsets = offsets + self._ffn.offsets(states, self._effects, state, pick(self._output, node))
+        return offsets
