@@ -3,7 +3,9 @@
 import json
 import math
 import shutil
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,11 @@ import torch
 import kgflat
 from kgeditor import store
 from kgeditor.building import plans, selection
-from kgeditor.building.recipes import Recipe, find_named_set, for_named_set
+from kgeditor.building.recipes import NAMED_SETS, Recipe, find_named_set, for_named_set
 from kgflat.errors import KGFlatError
 from kgflat.evaluation import SAW_TEST_FACTS
-from kgflat.graph import EditSet, Graph, GraphSource
-from kgflat.models import LinkPredictor, runs
+from kgflat.graph import EditSet, Graph, GraphSource, is_published, read_published
+from kgflat.models import LinkPredictor, MaskedPredictor, runs
 
 _WORK = ".build"
 _SCOUT_SHARE = 0.3  # of the base model's steps
@@ -27,18 +29,22 @@ def build_run(
     source: GraphSource, out: Path, recipe: Recipe, device: str | torch.device | None, overwrite: bool
 ) -> EditSet:
     """Make the run `out`: a base model and its edit set. A run that this same call made is left as it is."""
-    name = find_named_set(source)
+    name, given = find_named_set(source), None
     if name is not None:
         source, recipe = for_named_set(name, recipe)
-    if recipe.task is None:
-        raise KGFlatError("name a task, edit or add, or one of the four published sets")
-    graph = kgflat.load_graph(source)
+    elif isinstance(source, str | PathLike) and is_published(Path(source).expanduser()):
+        given = read_published(Path(source).expanduser(), recipe.seed)
+    _require_consistent(recipe, given)
+    graph = kgflat.load_graph(source) if given is None else given.graph
     # Through JSON, so that it compares equal with a stored one.
-    order = json.loads(json.dumps({"graph": graph.content_hash, "recipe": asdict(recipe)}, default=str))
-    if not overwrite and store.has_edit_set(out):
-        made = store.read_edit_set(out)
-        if order.items() <= made.origin.items():
-            return made
+    order = {"graph": graph.content_hash if given is None else given.content_hash(), "recipe": asdict(recipe)}
+    order = json.loads(json.dumps(order, default=str))
+    if (
+        not overwrite
+        and store.has_edit_set(out)
+        and order.items() <= (made := store.read_edit_set(out)).origin.items()
+    ):
+        return made
     work = _work_folder(out, order, overwrite)
 
     def train(stage: str, facts: Graph, steps: int) -> LinkPredictor:
@@ -51,10 +57,29 @@ def build_run(
         model = kgflat.load(work / stage, device)
         if model.graph.content_hash != facts.content_hash:
             raise KGFlatError(
-                f"the unfinished build in {out} chose other facts; set overwrite to start afresh"
+                f"the unfinished build in {out} chose other facts; delete {work} to start afresh"
             )
         return model
 
+    if given is None:
+        base, edits = _rebuild(graph, name, recipe, train)
+    elif recipe.checkpoint is None:
+        base, edits = train("base", graph, recipe.steps), given
+    else:
+        base, edits = MaskedPredictor.from_checkpoint(Path(recipe.checkpoint).expanduser(), graph), given
+    base.provenance[SAW_TEST_FACTS] = given is not None or bool(recipe.all_splits and len(graph.test))
+    edits = replace(edits, origin=edits.origin | order | {"base": base.fingerprint()})
+    if (work / "base" / runs.LOGS).exists():
+        shutil.copytree(work / "base" / runs.LOGS, out / runs.LOGS, dirs_exist_ok=True)
+    store.write_run(out, base, edits)
+    shutil.rmtree(work)
+    return edits
+
+
+def _rebuild(
+    graph: Graph, name: str | None, recipe: Recipe, train: Callable[[str, Graph, int], LinkPredictor]
+) -> tuple[LinkPredictor, EditSet]:
+    assert recipe.task is not None
     random, facts = np.random.default_rng(recipe.seed), plans.pretraining_graph(graph, recipe)
     if recipe.task == "edit":
         scout_steps = math.ceil(_SCOUT_SHARE * recipe.steps)
@@ -62,20 +87,25 @@ def build_run(
     else:
         plan = plans.hold_out_entities(facts, recipe, random)
     base = train("base", plan.graph, recipe.steps)
-    base.provenance[SAW_TEST_FACTS] = bool(recipe.all_splits and len(graph.test))
-    chosen = selection.select(base, plan, recipe, random)
-    origin = order | chosen.pop("findings") | {"base": base.fingerprint()}
-    name = name or f"{recipe.task[0].upper()}-{graph.name}"
-    edits = EditSet(
-        name, recipe.task, plan.graph, **chosen, withheld=plan.withheld, rebuilt=True, origin=origin
+    name, chosen = (
+        name or f"{recipe.task[0].upper()}-{graph.name}",
+        selection.select(base, plan, recipe, random),
     )
+    edits = EditSet(name, recipe.task, plan.graph, withheld=plan.withheld, rebuilt=True, **chosen)
     if problems := edits.overlaps():
         raise KGFlatError(f"the edit set is unsound: {'; '.join(problems)}")
-    if (work / "base" / runs.LOGS).exists():
-        shutil.copytree(work / "base" / runs.LOGS, out / runs.LOGS, dirs_exist_ok=True)
-    store.write_run(out, base, edits)
-    shutil.rmtree(work)
-    return edits
+    return base, edits
+
+
+def _require_consistent(recipe: Recipe, given: EditSet | None) -> None:
+    if given is None and recipe.task is None:
+        raise KGFlatError(f"name a task, edit or add, or one of the sets {', '.join(NAMED_SETS)}")
+    if given is None and recipe.checkpoint is not None:
+        raise KGFlatError(
+            "a checkpoint goes with the folder of the published edit set that it was trained for"
+        )
+    if given is not None and recipe.task not in (None, given.task):
+        raise KGFlatError(f"{given.name} is a set for the task {given.task}, not {recipe.task}")
 
 
 def _work_folder(out: Path, order: dict[str, Any], overwrite: bool) -> Path:

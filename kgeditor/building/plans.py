@@ -12,7 +12,7 @@ from kgeditor.building.recipes import Recipe
 from kgflat.errors import KGFlatError
 from kgflat.evaluation import best_answers, rank_examples
 from kgflat.graph import SPLITS, Graph
-from kgflat.graph.edits import NO_ANSWER, old_facts
+from kgflat.graph.edits import as_edits, old_facts
 from kgflat.graph.graph import Facts
 from kgflat.graph.queries import AnswerIndex, among, distinct, examples_of, facts_of, firsts, without
 from kgflat.models import LinkPredictor
@@ -22,7 +22,7 @@ _FACTS_PER_EDIT = 20  # at least, by default
 _VALIDATION_FACTS = 500
 _UNSEEN_SHARE = 0.1
 # What the scout never sees, and may therefore find hard: so many facts for each edit, up to this share.
-_POOL_PER_EDIT, _MOST_POOL = 5, 0.25
+_POOL_PER_EDIT, _MOST_POOL = 10, 0.25
 _CHUNK = 2048
 
 
@@ -66,6 +66,8 @@ def corrupt(
     true = AnswerIndex(np.concatenate([graph.split(name) for name in SPLITS]), len(graph.entities))
     rows = random.permutation(examples_of(pool))
     rows = first_that(wanted, rows, is_hard(scout, true, hardness_cap(graph, recipe)), "Finding hard facts")
+    if len(rows) < (sum(recipe.edits) if recipe.edits else 1):
+        raise KGFlatError(f"only {len(rows)} facts are hard; ask for fewer edits, or lower rank_cap")
     wrong = best_answers(scout, rows[:, :3], true, k=2)
     wrong = np.where(wrong[:, 0] == rows[:, 0], wrong[:, 1], wrong[:, 0])  # a loop is no likely mistake
     edits = np.column_stack([rows, wrong])[wrong >= 0]
@@ -93,7 +95,7 @@ def hold_out_entities(graph: Graph, recipe: Recipe, random: np.random.Generator)
     trained = np.isin(withheld[:, [0, 2]], base.train[:, [0, 2]]).any(1)
     usable = withheld[unseen[withheld[:, [0, 2]]].any(1) & trained]
     rows = random.permutation(examples_of(usable))
-    return Plan(base, np.column_stack([rows, np.full(len(rows), NO_ANSWER)]), withheld)
+    return Plan(base, as_edits(rows), withheld)
 
 
 def is_hard(model: LinkPredictor, true: AnswerIndex, cap: int) -> Callable[[np.ndarray], np.ndarray]:

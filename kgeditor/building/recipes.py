@@ -24,6 +24,8 @@ class Recipe:
         all_splits: Whether the base model learns the graph's validation and test facts too.
         rank_cap: A fact is hard when its rank is past this, or past a quarter of the entities.
         surplus: For `edit`, how many facts are corrupted for each edit, since the base model misses some.
+        checkpoint: For a folder in the published layout, the authors' `BertForMaskedLM` folder to use as the
+            base model. Without it, one is trained on the facts that the folder has.
         model: The base model's options, as `kgflat fit` takes them.
         data: The same for its data.
         trainer: The same for its trainer. `max_steps` is 200 by default.
@@ -37,6 +39,7 @@ class Recipe:
     all_splits: bool | None = None
     rank_cap: int = 40
     surplus: float = 1.1
+    checkpoint: str | None = None
     model: dict[str, Any] = field(default_factory=dict)
     data: dict[str, Any] = field(default_factory=dict)
     trainer: dict[str, Any] = field(default_factory=dict)

@@ -7,11 +7,12 @@ import torch
 
 from kgeditor.building.plans import Plan, first_that, hardness_cap, is_hard, wanted_edits
 from kgeditor.building.recipes import Recipe
+from kgeditor.nearby import touched_queries
 from kgflat.errors import KGFlatError
 from kgflat.evaluation import RANK_CAP, best_answers, rank_examples
 from kgflat.graph import SPLITS, Graph
 from kgflat.graph.edits import TEST_LOCALITY, old_facts
-from kgflat.graph.queries import AnswerIndex, among, examples_of, firsts, sample, turned, without
+from kgflat.graph.queries import AnswerIndex, among, examples_of, firsts, sample, without
 from kgflat.metrics.functional import reciprocal_ranks
 from kgflat.models import LinkPredictor
 
@@ -22,7 +23,7 @@ _CHECKED_QUERIES = 1000
 
 
 def select(base: LinkPredictor, plan: Plan, recipe: Recipe, random: np.random.Generator) -> dict[str, Any]:
-    """The arrays of an `EditSet`, and under "findings" how the base model compares with answer frequency."""
+    """The arrays of an `EditSet`, and under "origin" how the base model compares with answer frequency."""
     graph = plan.graph
     facts = np.concatenate([*(graph.split(name) for name in SPLITS), plan.withheld])
     true = AnswerIndex(facts, len(graph.entities))
@@ -37,7 +38,7 @@ def select(base: LinkPredictor, plan: Plan, recipe: Recipe, random: np.random.Ge
         remedy = "raise surplus or trainer.max_steps" if recipe.task == "edit" else "lower rank_cap"
         raise KGFlatError(f"found only {found} of the {wanted} edits; ask for fewer, or {remedy}")
     locality = _locality(base, plan, np.concatenate(splits), true, recipe, random)
-    return dict(zip(SPLITS, splits, strict=True)) | locality | {"findings": findings}
+    return dict(zip(SPLITS, splits, strict=True)) | locality | {"origin": findings}
 
 
 def _corrections(
@@ -81,8 +82,7 @@ def _locality(
 ) -> dict[str, np.ndarray]:
     """Training queries, all equally likely, whose answer the base model ranks high."""
     rows = random.permutation(examples_of(without(plan.graph.train, old_facts(plan.candidates))))
-    edited = np.concatenate([edits[:, :4], turned(edits), turned(edits[:, [0, 1, 2, 4]])])
-    rows = rows[firsts(rows[:, :3]) & ~among(rows[:, :3], edited[:, :3])]
+    rows = rows[firsts(rows[:, :3]) & ~among(rows[:, :3], touched_queries(edits))]
     rows = random.permutation(rows)  # a query with many answers came early in the first order
     wanted = recipe.locality or min(_USUAL_LOCALITY, len(rows) // 2)
     hard = is_hard(base, true, _RETAINED_WITHIN)

@@ -1,8 +1,5 @@
 """What each command does. Heavy imports wait for the command that needs them."""
 
-import io
-import json
-import sys
 import time
 from argparse import Namespace
 from collections.abc import Sequence
@@ -12,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from kgflat.cli import reports
 from kgflat.cli.parser import build_parser
+from kgflat.cli.running import Outcome, run_command
 from kgflat.errors import KGFlatError
 from kgflat.graph import BENCHMARKS, download, inspect_graph, inspection, load_graph
 from kgflat.graph.readers.table import read_lines
-from kgflat.tables import printable
 
 if TYPE_CHECKING:
     from kgflat.models import LinkPredictor
@@ -25,28 +22,17 @@ _RANKING_OPTIONS = ("limit", "seed", "rank_cap", "direction", "relations", "rank
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    args = list(sys.argv[1:] if argv is None else argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal cannot show
-    try:
-        if args[:1] == ["fit"]:
-            print(_fit(args[1:]))
-        else:
-            options = build_parser().parse_args(args)
-            run = {"inspect": _inspect, "download": _download, "predict": _predict}.get(
-                options.command, _evaluate
-            )
-            result, text = run(options)
-            print(json.dumps(result, indent=2) if getattr(options, "json", False) else text)
-    except BrokenPipeError:
-        return 1
-    except (KGFlatError, OSError) as error:
-        print(f"kgflat: {printable(str(error))}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt as interrupt:
-        print(f"kgflat: {interrupt if interrupt.args else 'interrupted'}", file=sys.stderr)
-        return 130
-    return 0
+    return run_command("kgflat", _dispatch, argv)
+
+
+def _dispatch(args: list[str]) -> tuple[Outcome, bool]:
+    if args[:1] == ["fit"]:
+        return Outcome(None, _fit(args[1:])), False
+    options = build_parser().parse_args(args)
+    command = {"inspect": _inspect, "download": _download, "predict": _predict}.get(
+        options.command, _evaluate
+    )
+    return Outcome(*command(options)), getattr(options, "json", False)
 
 
 def _fit(args: list[str]) -> str:

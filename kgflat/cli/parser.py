@@ -12,19 +12,29 @@ class _Parser(argparse.ArgumentParser):
         raise KGFlatError(f"{message} (see {self.prog} --help)")
 
 
-def build_parser() -> argparse.ArgumentParser:
-    purpose = "Knowledge-graph completion by generating the answer's name."
-    parser: argparse.ArgumentParser = _Parser(prog="kgflat", description=purpose)
-    parser.add_argument("--version", action="version", version=version("kgflat"))
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+class Commands:
+    """A program's parser, whose complaints are `KGFlatError`s."""
 
-    def command(name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
-        return commands.add_parser(
+    def __init__(self, program: str, purpose: str) -> None:
+        self.parser: argparse.ArgumentParser = _Parser(prog=program, description=purpose)
+        self.parser.add_argument("--version", action="version", version=version("kgflat"))
+        self._commands = self.parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(self, name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        return self._commands.add_parser(
             name, help=summary, description=summary, parents=parents, allow_abbrev=False
         )
 
-    printing = argparse.ArgumentParser(add_help=False)
-    printing.add_argument("--json", action="store_true", help="print JSON")
+
+def printing_options() -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(add_help=False)
+    options.add_argument("--json", action="store_true", help="print JSON")
+    return options
+
+
+def build_parser() -> argparse.ArgumentParser:
+    commands = Commands("kgflat", "Knowledge-graph completion by generating the answer's name.")
+    command, printing = commands.add, printing_options()
     inspect = command("inspect", "Show a graph's sizes, cardinalities, shared names and overlaps.", printing)
     inspect.add_argument("graph", help="a benchmark's name, world, a folder, a file or a run")
     download = command("download", "Fetch benchmarks into KGFLAT_DATA ahead of use.")
@@ -45,7 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--exclude-known", action="store_true", help="leave out answers that training facts give"
     )
-    return parser
+    return commands.parser
 
 
 def _answering_options() -> argparse.ArgumentParser:

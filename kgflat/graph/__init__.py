@@ -6,6 +6,8 @@ from kgflat.graph.edits import EditSet
 from kgflat.graph.graph import SPLITS, Graph
 from kgflat.graph.inspection import inspect_graph
 from kgflat.graph.loading import GraphSource, load_graph
+from kgflat.graph.readers.published import is_published, read_published
+from kgflat.graph.readers.published_writer import write_published
 from kgflat.graph.storage import read_saved_graph, save_graph
 from kgflat.graph.timeline import Timeline
 
@@ -18,7 +20,10 @@ __all__ = [
     "Timeline",
     "download",
     "inspect_graph",
+    "is_published",
     "load_graph",
+    "read_published",
     "read_saved_graph",
     "save_graph",
+    "write_published",
 ]

@@ -134,3 +134,8 @@ class EditSet:
 def old_facts(edits: np.ndarray) -> Facts:
     """The wrong facts that these edits replace."""
     return distinct(facts_of(edits[edits[:, 4] != NO_ANSWER][:, [0, 1, 2, 4]]))
+
+
+def as_edits(examples: np.ndarray) -> np.ndarray:
+    """Edits that give these examples' answers, and replace none."""
+    return np.column_stack([examples, np.full(len(examples), NO_ANSWER)])

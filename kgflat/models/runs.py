@@ -92,17 +92,28 @@ def locked(run: Path) -> Iterator[None]:
 @contextmanager
 def open_run(run: Path) -> Iterator[StoredRun]:
     """Read what all runs have. Whatever fails within the context is reported as damage to the run."""
-    folder = model_folder(run)
-    if folder is None:
-        cause = f"it has no {_MODEL}/{MANIFEST}" if run.exists() else "there is no such folder"
-        raise KGFlatError(f"{run} is not a run: {cause}")
-    try:
+    folder = require_model(run)
+    with reporting_damage(run):
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if (version := manifest["format_version"]) != FORMAT_VERSION:
             raise KGFlatError(f"{run} has format version {version}, and this kgflat reads {FORMAT_VERSION}")
         yield StoredRun(
             folder, manifest["predictor"], read_saved_graph(folder / "graph"), manifest["provenance"]
         )
+
+
+def require_model(run: Path) -> Path:
+    """The folder of a run's model."""
+    if (folder := model_folder(run)) is None:
+        cause = f"it has no {_MODEL}/{MANIFEST}" if run.exists() else "there is no such folder"
+        raise KGFlatError(f"{run} is not a run: {cause}")
+    return folder
+
+
+@contextmanager
+def reporting_damage(run: Path) -> Iterator[None]:
+    try:
+        yield
     except KGFlatError:
         raise
     except Exception as error:  # tokenizers raises the bare class

@@ -8,9 +8,8 @@ import pytorch_lightning as pl
 from pytorch_lightning.callbacks import ProgressBar
 from tqdm import tqdm
 
+from kgflat.stage import BAR_FORMAT
 from kgflat.training.budget import Budget
-
-BAR_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 
 class KeepBest(pl.Callback):

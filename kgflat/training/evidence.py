@@ -1,66 +1,27 @@
 """Fits the parts of the evidence, before the network is trained on top of it."""
 
 import math
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
-from kgflat.errors import KGFlatError
 from kgflat.evidence.embedding import Embedding
 from kgflat.evidence.reader import Reader
 from kgflat.graph.queries import examples_of
 from kgflat.models.devices import multiplies_bf16
-from kgflat.training.callbacks import BAR_FORMAT
+from kgflat.stage import Stage
 
 READER_BATCH = 64
 EMBEDDING_BATCH = 2048
 _EMBEDDING_RATE = 0.1
-_WARMUP_STEPS = 10
 # The share of the facts that a round leaves out, for each pass and at most.
 _THINNING_PER_PASS, _MOST_THINNING = 0.025, 0.2
 _ROUNDS_PER_PASS = 50
 _MOST_REPEATS = 4  # of a disguised example in one pass, on average
 _REPEATING = 1.25  # passes, past which the reader could learn by heart
 _COMMON_ENOUGH = 50  # facts, from which on every relation is drawn equally often to be disguised
-
-
-@dataclass(frozen=True)
-class Stage:
-    """Training that ends after so many steps or seconds, whichever come first."""
-
-    title: str
-    steps: int
-    seconds: float
-    progress: bool
-
-    def run(self, optimizer: torch.optim.Optimizer, losses: Iterator[Tensor], clip: bool) -> None:
-        """Descend on each loss in turn, at a rate that falls to zero by the end."""
-        peaks = [group["lr"] for group in optimizer.param_groups]
-        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        started, hidden = time.monotonic(), not self.progress
-        with tqdm(desc=self.title, total=1.0, bar_format=BAR_FORMAT, mininterval=1, disable=hidden) as bar:
-            for step in range(self.steps if self.seconds > 0 else 0):
-                spent = max(step / self.steps, (time.monotonic() - started) / self.seconds)
-                if spent >= 1:
-                    break
-                for group, peak in zip(optimizer.param_groups, peaks, strict=True):
-                    group["lr"] = peak * min(1, (step + 1) / _WARMUP_STEPS) * (1 - spent)
-                loss = next(losses)
-                if not math.isfinite(loss.item()):
-                    raise KGFlatError(f"the {self.title.lower()}'s loss is {loss.item()} at step {step}")
-                loss.backward()
-                if clip:
-                    torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-                optimizer.step()
-                optimizer.zero_grad()
-                bar.set_postfix(step=step + 1, loss=loss.item(), refresh=False)
-                bar.update(spent - bar.n)
-            bar.update(1 - bar.n)
 
 
 def reader_steps(facts: int, temporal: bool) -> int:

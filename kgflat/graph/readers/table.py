@@ -73,8 +73,7 @@ class Table:
             raise self.error(values.index(value), f"{excerpt(value)} is not {expected}") from None
 
 
-def read_lines(path: Path) -> Table:
-    """A file's lines as one column, without the blank ones."""
+def read_text(path: Path) -> str:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -84,8 +83,13 @@ def read_lines(path: Path) -> Table:
         raise KGFlatError(f"cannot read {path}: {error.strerror}") from error
     if "\0" in text:
         raise KGFlatError(f"{path} holds NUL bytes, so it is not plain text; save the file as UTF-8")
+    return text
+
+
+def read_lines(path: Path) -> Table:
+    """A file's lines as one column, without the blank ones."""
     # Not splitlines(), which also breaks at characters that descriptions hold, such as U+2028.
-    lines = text.split("\n")
+    lines = read_text(path).split("\n")
     numbers = [number for number, line in enumerate(lines, start=1) if line.strip()]
     return Table(f"{path}, line", numbers, [[lines[number - 1] for number in numbers]])
 

@@ -1,0 +1,141 @@
+"""Building an editing benchmark, and training and testing an editor on it, from Python."""
+
+import os
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kgeditor import store
+from kgeditor.building import Recipe, build_run
+from kgeditor.methods import EditMethod, KGEditor
+from kgeditor.scoring import Protocol, score_method
+from kgflat.arguments import fit_arguments
+from kgflat.errors import KGFlatError
+from kgflat.graph import EditSet, GraphSource
+from kgflat.graph.edits import Task
+from kgflat.models import LinkPredictor
+
+
+def build(
+    graph: GraphSource,
+    out: str | os.PathLike[str],
+    task: Task | None = None,
+    *,
+    max_steps: int | None = None,
+    device: str | torch.device | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> EditSet:
+    """Make an edit set and its base model, and save both as a run in `out`. This is `kgeditor build`.
+
+    Called again, it resumes an interrupted build and returns a finished one.
+
+    Args:
+        graph: E-FB15k237, E-WN18RR, A-FB15k237 or A-WN18RR; a folder in the published layout; or, with a
+            `task` of "edit" or "add", anything that `kgflat.load_graph` takes.
+        max_steps: The base model's budget, 200 by default.
+        options: Those of `kgeditor.building.Recipe`, such as `seed`, `edits` and `model`.
+    """
+    if max_steps is not None:
+        options["trainer"] = {**options.get("trainer", {}), "max_steps": max_steps}
+    return build_run(graph, Path(out).expanduser(), Recipe(task, **options), device, overwrite)
+
+
+def fit(
+    run: str | os.PathLike[str],
+    method: str = KGEditor.key,
+    *,
+    name: str | None = None,
+    max_time: str | timedelta | None = None,
+    max_steps: int | None = None,
+    seed: int | None = None,
+    device: str | torch.device | None = None,
+    overwrite: bool = False,
+    config: str | os.PathLike[str] | None = None,
+    model: Mapping[str, Any] = {},
+    data: Mapping[str, Any] = {},
+    trainer: Mapping[str, Any] = {},
+) -> EditMethod:
+    """Train an editor on a run's edit set, save it in that run, and return it. This is `kgeditor fit`.
+
+    Args:
+        name: To save it under. By default the method's.
+        config: A YAML file of options. It and the arguments after it are as in `kgflat.fit`.
+    """
+    started, folder = time.monotonic(), Path(run).expanduser()
+    limits = {"trainer.max_time": max_time, "trainer.max_steps": max_steps}
+    args = fit_arguments({"config": config, "seed_everything": seed} | limits, model, data, trainer)
+    kind = EditMethod.named(method)
+    if kind is KGEditor:
+        # Lightning takes seconds to import, and only meta-training needs it.
+        from pytorch_lightning.utilities.seed import isolate_rng
+
+        from kgeditor.hypernetwork.command import MetaTrainingCommand
+
+        args += fit_arguments({"run": run, "name": name, "device": device}) + ["--overwrite"] * overwrite
+        with isolate_rng():
+            return MetaTrainingCommand(args, started).run()
+    if args:
+        raise KGFlatError(f"the method {method} takes no training options, but got {args[0]}")
+    destination = store.new_editor_folder(folder, name or method, overwrite)
+    base, _ = store.open_benchmark(folder, device)
+    editor = kind(base)
+    editor.learn(base)
+    editor.provenance = {"steps": 0, "seconds": time.monotonic() - started}
+    store.write_editor(destination, editor)
+    return editor
+
+
+def test(
+    run: str | os.PathLike[str],
+    method: str = KGEditor.key,
+    *,
+    split: str = "test",
+    limit: int | None = None,
+    batch_size: int = 2,
+    protocol: Protocol = "filtered",
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Succ@k, RK@k and the other figures of an editor that `fit` saved. This is `kgeditor test`.
+
+    A figure is None where no query measures it.
+
+    Args:
+        method: The name under which it was saved.
+        limit: Make only a random sample of this many edits, drawn with `seed`.
+        batch_size: How many edits are made at once, from 1 to 64.
+        protocol: "published" makes each edit in one direction only, and filters no rank.
+    """
+    folder = Path(run).expanduser()
+    model, edit_set = store.open_benchmark(folder, device)
+    editor = store.read_editor(folder, method, model)
+    return score_method(
+        editor,
+        model,
+        edit_set,
+        split=split,
+        limit=limit,
+        batch_size=batch_size,
+        protocol=protocol,
+        seed=seed,
+        progress=progress,
+    ) | {"name": method}
+
+
+vars(test)["__test__"] = False  # or pytest would collect it from any test module that imports it
+
+
+def load_edit_set(run: str | os.PathLike[str]) -> EditSet:
+    """The edit set that `build` saved in a run."""
+    return store.read_edit_set(Path(run).expanduser())
+
+
+def load_editor(run: str | os.PathLike[str], model: LinkPredictor, name: str = KGEditor.key) -> EditMethod:
+    """An editor that `fit` saved in a run. It refuses any model but the one that it was trained for."""
+    return store.read_editor(Path(run).expanduser(), name, model)

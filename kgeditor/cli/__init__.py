@@ -1,0 +1,5 @@
+"""The `kgeditor` command: parse, call, print. Results go to standard output and progress to standard error."""
+
+from kgeditor.cli.commands import main
+
+__all__ = ["main"]

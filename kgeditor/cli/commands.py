@@ -1,0 +1,120 @@
+"""What each command does. Heavy imports wait for the command that needs them."""
+
+import argparse
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from kgeditor.cli import reports
+from kgeditor.cli.parser import build_parser
+from kgeditor.edit_files import read_edits, write_edits
+from kgeditor.log import ARGUMENTS, Edit, as_edit
+from kgflat.cli.running import Outcome, run_command
+from kgflat.errors import KGFlatError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    return run_command("kgeditor", _dispatch, argv)
+
+
+def _dispatch(args: list[str]) -> tuple[Outcome, bool]:
+    if args[:1] in (["build"], ["fit"]):
+        return {"build": _build, "fit": _fit}[args[0]](args[1:]), "--json" in args
+    options = build_parser().parse_args(args)
+    command = {"edit": _edit, "log": _log, "undo": _undo, "export": _export}.get(options.command, _score)
+    return command(options), getattr(options, "json", False)
+
+
+def _build(args: list[str]) -> Outcome:
+    from kgeditor.building.command import build_from_options
+
+    run, edit_set = build_from_options(args)
+    return Outcome(*reports.edit_set(run, edit_set))
+
+
+def _fit(args: list[str]) -> Outcome:
+    started = time.monotonic()
+    from kgeditor.api import fit
+    from kgeditor.methods import KGEditor
+
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    for name in ("--method", "--run", "--name", "--device"):
+        parser.add_argument(name, nargs="?")
+    for name in ("--overwrite", "--json"):
+        parser.add_argument(name, action="store_true")
+    options, others = parser.parse_known_args(args)
+    if options.method in (None, KGEditor.key):
+        from kgeditor.hypernetwork.command import MetaTrainingCommand
+
+        editor = MetaTrainingCommand(args, started).run()
+    elif others or options.run is None:
+        raise KGFlatError(
+            f"the method {options.method} takes --run, and only --name, --overwrite and --device too"
+        )
+    else:
+        editor = fit(
+            options.run, options.method, name=options.name, device=options.device, overwrite=options.overwrite
+        )
+    return Outcome(*reports.editor(editor))
+
+
+def _score(options: Namespace) -> Outcome:
+    from kgeditor.api import test
+
+    given = {name: getattr(options, name) for name in ("limit", "seed", "batch_size", "protocol", "device")}
+    report = test(
+        options.run, options.method, split="test" if options.command == "test" else "valid", **given
+    )
+    return Outcome(report, reports.scores(report))
+
+
+def _export(options: Namespace) -> Outcome:
+    from kgeditor.api import load_edit_set
+    from kgflat.graph import write_published
+
+    edit_set = load_edit_set(options.run)
+    write_published(edit_set, Path(options.out).expanduser())
+    return Outcome(None, f"Wrote {edit_set.label} to {options.out}.")
+
+
+def _edit(options: Namespace) -> Outcome:
+    arguments = {name: value for name in ("op", *ARGUMENTS) if (value := getattr(options, name)) is not None}
+    if (options.file is None) == (options.op is None) or (options.file is not None and arguments):
+        raise KGFlatError(
+            "give either an operation with its options, as in `kgeditor edit add --head ...`, or --file"
+        )
+    asked = [as_edit(arguments)] if options.file is None else read_edits(options.file)
+    from kgeditor.editor import EditFailedError, Editor
+
+    editor = Editor.open(options.run, options.device)
+    try:
+        edits = editor.apply(asked, strict=options.strict)
+    except EditFailedError as error:
+        edits = error.edits
+    text = reports.edits(edits, editor.model.graph, options.strict)
+    return Outcome(
+        [reports.as_json(edit) for edit in edits], text, status=int(not all(edit.took for edit in edits))
+    )
+
+
+def _log(options: Namespace) -> Outcome:
+    from kgeditor.shared_run import stored_log
+
+    records = stored_log(Path(options.run).expanduser())
+    log = [Edit(**record) for record in records]
+    if options.export is None:
+        return Outcome(records, reports.log(log))
+    write_edits(log, options.export)
+    return Outcome(records, f"Wrote {reports.count(log)} to {options.export}.")
+
+
+def _undo(options: Namespace) -> Outcome:
+    if options.all == bool(options.ids):
+        raise KGFlatError("give either the ids of edits, as `kgeditor log` shows them, or --all")
+    from kgeditor.editor import Editor
+
+    editor = Editor.open(options.run, options.device)
+    undone = editor.undo(*(options.ids or editor.log))
+    return Outcome([edit.record() for edit in undone], reports.undone(undone))

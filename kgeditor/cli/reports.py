@@ -1,0 +1,123 @@
+"""Results as text for a terminal."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kgeditor.log import Edit
+from kgflat.graph import SPLITS, EditSet, Graph
+from kgflat.tables import align, printable
+
+if TYPE_CHECKING:
+    from kgeditor.methods import EditMethod
+
+_FIGURES = {
+    "succ@1": "Succ@1",
+    "succ@3": "Succ@3",
+    "raw_succ@1": "  unfiltered Succ@1",
+    "reworded_succ@1": "  Succ@1 in other words",
+    "unseen_rewording_succ@1": "    of a kind that training never had",
+    "inverse_succ@1": "  Succ@1 from the other end",
+    "rk@3": "RK@3",
+    "raw_rk@3": "  unfiltered",
+    "same_entity_rk@3": "  on queries that share an entity with the edit",
+    "same_relation_rk@3": "  on queries that share its relation",
+    "prediction_rk@3": "  on the best answers outside the training facts",
+    "er_roc": "ER_roc",
+    "rk_roc": "RK_roc",
+}
+_MOST_SHOWN = 10  # edits that took; those that did not are all shown
+
+
+def edit_set(run: Path, edits: EditSet) -> tuple[dict[str, Any], str]:
+    sizes = {name: len(getattr(edits, name)) for name in (*SPLITS, "train_locality", "test_locality")}
+    found = {name: edits.origin[name] for name in ("base_mrr", "frequency_mrr") if name in edits.origin}
+    lines = [
+        f"{run} holds {printable(edits.label)} and its base model.",
+        "Edits: {train:,} train, {valid:,} valid, {test:,} test.".format(**sizes),
+        "Locality queries: {train_locality:,} train, {test_locality:,} test.".format(**sizes),
+    ]
+    if found:
+        lines.append(
+            "Validation MRR: {base_mrr:.4f}, and {frequency_mrr:.4f} by answer frequency.".format(**found)
+        )
+    hashes = {"edit_set_hash": edits.content_hash(), "base_model_hash": edits.origin["base"]}
+    return {"edit_set": edits.label, "rebuilt": edits.rebuilt} | sizes | found | hashes, "\n".join(lines)
+
+
+def editor(method: "EditMethod") -> tuple[dict[str, Any], str]:
+    about = {"method": method.key, "parameters": method.trained_parameters}
+    about |= {name: method.provenance[name] for name in ("steps", "seconds")}
+    return about, "Saved the {method} editor: {parameters:,} parameters, in {seconds:.0f} seconds.".format(
+        **about
+    )
+
+
+def scores(report: dict[str, Any]) -> str:
+    rows = [["", "", "Queries", ""]]
+    for key, label in _FIGURES.items():
+        error, queries = report["standard_errors"].get(key), report["queries"][key]
+        value = "none" if report[key] is None else f"{report[key]:.4f}"
+        rows.append([value, "" if error is None else f"± {error:.4f}", f"{queries:,}", label])
+    protocol = "Filtered ranks" if report["protocol"] == "filtered" else "Unfiltered ranks, one direction"
+    return "\n".join(
+        [
+            printable(
+                "{name} on {edit_set}: {edits:,} {split} edits, {batch_size} at a time".format(**report)
+            ),
+            *align(rows),
+            "",
+            f"{protocol}; ± is one standard error.",
+            "{ms_per_edit:.0f} ms an edit; {parameters:,} trained parameters.".format(**report),
+            "Edit set {edit_set_hash:.12}, base model {base_model_hash:.12}.".format(**report),
+        ]
+    )
+
+
+def edits(results: Sequence[Edit], graph: Graph, strict: bool) -> str:
+    took, failed = ([edit for edit in results if edit.took == wanted] for wanted in (True, False))
+    lines = []
+    for edit in (*(took if len(took) <= _MOST_SHOWN else ()), *failed):
+        place = f" ({edit.source})" * bool(edit.source)
+        lines.append(printable(f"Edit {edit.id}: {edit}" if edit.took else f"Did not take{place}: {edit}"))
+        rows = [["Rank before", "After", "Answer"]]
+        for check in edit.checks:
+            head, relation, tail = (_named(graph, check.fact[0]), check.fact[1], _named(graph, check.fact[2]))
+            asked = (
+                f"{tail} for ({head}, {relation}, ?)"
+                if check.direction == "tail"
+                else f"{head} for (?, {relation}, {tail})"
+            )
+            rows.append([*(str(rank or "far") for rank in (check.before, check.after)), asked])
+        lines += [f"  {row}" for row in align(rows)] if edit.checks else []
+    if failed and strict:
+        return "\n".join([*lines, f"{count(failed)} did not take, so none was stored."])
+    return "\n".join(
+        [*lines, f"Stored {count(took)}" + (f"; {len(failed):,} did not take." if failed else ".")]
+    )
+
+
+def log(entries: Sequence[Edit]) -> str:
+    rows = [
+        [str(edit.id), str(edit.made), f"{edit}  # {edit.note}" if edit.note else str(edit)]
+        for edit in entries
+    ]
+    return "\n".join(align([["Id", "Made", "Edit"], *rows])) if rows else "The run has no edits."
+
+
+def undone(entries: Sequence[Edit]) -> str:
+    shown = [printable(f"Edit {edit.id}: {edit}") for edit in entries] if len(entries) <= _MOST_SHOWN else []
+    return "\n".join([*shown, f"Undid {count(entries)}."])
+
+
+def as_json(edit: Edit) -> dict[str, Any]:
+    return edit.record() | {"took": edit.took, "checks": [check._asdict() for check in edit.checks]}
+
+
+def count(entries: Sequence[Edit]) -> str:
+    return f"{len(entries):,} edit{'s' * (len(entries) != 1)}"
+
+
+def _named(graph: Graph, entity: str) -> str:
+    """An entity that a refused file would have added is in no graph."""
+    return graph.entity_names[graph.entities.index(entity)] if entity in graph.entities else entity

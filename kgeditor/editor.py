@@ -1,0 +1,226 @@
+"""Edits that accumulate, with their log."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from threading import RLock
+from typing import Any, Self
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+import kgflat
+from kgeditor import checks
+from kgeditor.edit_files import write_edits
+from kgeditor.log import Edit, as_edit
+from kgeditor.methods.base import editable
+from kgeditor.resolving import newcomers, resolve, verdicts_of
+from kgeditor.shared_run import SharedRun
+from kgeditor.slots.reviser import Reviser
+from kgflat.errors import KGFlatError
+from kgflat.graph.timeline import Time
+from kgflat.models import LinkPredictor
+
+_BATCH = 256  # edits that are solved and checked together
+
+
+class EditFailedError(KGFlatError):
+    """Some edits did not take, and everything was rolled back. `edits` holds them, with their checks."""
+
+    def __init__(self, edits: Sequence[Edit]) -> None:
+        self.edits = list(edits)
+        others = f", nor did {len(edits) - 1} more" * (len(edits) > 1)
+        super().__init__(str(edits[0].error(f"{edits[0]} did not take{others}; nothing was changed")))
+
+
+class Editor:
+    """Changes a model in place, by gated slots. `model.save` stores the edits and their log.
+
+    Entities and relations are given by id or name. Each operation applies in both directions, is checked, and
+    returns its `Edit`. One that is refused or does not take raises an error, and changes nothing.
+    """
+
+    def __init__(self, model: LinkPredictor, *, progress: bool = True) -> None:
+        """The first editor of a model learns its key space, which takes some seconds."""
+        self.model = editable(model)
+        self._progress, self._lock = progress, RLock()
+        self._run: SharedRun | None = None
+        self._reviser = Reviser(self.model, progress)
+
+    @classmethod
+    def open(
+        cls, run: str | os.PathLike[str], device: str | torch.device | None = None, *, progress: bool = True
+    ) -> Self:
+        """Edit a run itself: each operation first takes in what others stored there, and is then stored."""
+        shared = SharedRun(Path(run).expanduser())
+        editor = cls(kgflat.load(run, device), progress=progress)
+        editor._run = shared
+        return editor
+
+    @property
+    def log(self) -> list[Edit]:
+        """The edits that stand, oldest first."""
+        return [Edit(**record) for record in self.model.revision.log]
+
+    def add(
+        self, head: str, relation: str, tail: str, *, time: Time | None = None, note: str | None = None
+    ) -> Edit:
+        """Make a fact an answer, and keep the query's other answers."""
+        return self._one(op="add", head=head, relation=relation, tail=tail, time=time, note=note)
+
+    def remove(
+        self, head: str, relation: str, tail: str, *, time: Time | None = None, note: str | None = None
+    ) -> Edit:
+        """Push an answer, be it a known fact or a prediction, behind all others."""
+        return self._one(op="remove", head=head, relation=relation, tail=tail, time=time, note=note)
+
+    def replace(
+        self,
+        head: str | None = None,
+        relation: str | None = None,
+        old: str | None = None,
+        new: str | None = None,
+        *,
+        tail: str | None = None,
+        time: Time | None = None,
+        note: str | None = None,
+    ) -> Edit:
+        """Remove the answer `old`, which must be known or in the top ten, and add `new`.
+
+        They are tails for a `head`, and heads for a `tail`.
+        """
+        return self._one(
+            op="replace", head=head, relation=relation, tail=tail, old=old, new=new, time=time, note=note
+        )
+
+    def add_entity(
+        self, name: str, description: str = "", *, entity: str | None = None, note: str | None = None
+    ) -> Edit:
+        """Its id is `entity`, by default the name. It is an unlikely answer until a fact about it is added."""
+        return self._one(op="add_entity", name=name, description=description, entity=entity, note=note)
+
+    def add_relation(
+        self, name: str, description: str = "", *, relation: str | None = None, note: str | None = None
+    ) -> Edit:
+        """Its id is `relation`, by default the name. The model reads only the name."""
+        return self._one(op="add_relation", name=name, description=description, relation=relation, note=note)
+
+    def apply(self, edits: Iterable[Edit | Mapping[str, Any]], *, strict: bool = False) -> list[Edit]:
+        """Make many edits in their order, far faster than one by one. An invalid one refuses them all.
+
+        Args:
+            edits: From `read_edits` or another editor's `log`, or dicts of "op" and its arguments.
+            strict: Whether one that does not take refuses them all too. Otherwise it alone is rolled back, and
+                is returned with `took` false.
+        """
+        asked = [as_edit(edit, f"edit {number}") for number, edit in enumerate(edits, start=1)]
+        with self._transaction():
+            model, resolved = self.model, resolve(asked, self.model.graph, self.model.trained_graph)
+            entities, relations = newcomers(resolved)
+            self._reviser.admit(model.revision.entities + entities, model.revision.relations + relations)
+            done: list[Edit] = []
+            hidden = not self._progress or len(resolved) <= _BATCH
+            with tqdm(desc="Editing", total=len(resolved), unit=" edits", disable=hidden, leave=False) as bar:
+                for batch in _batches(resolved):
+                    done += self._make(batch)
+                    bar.update(len(batch))
+            if strict and (failed := [edit for edit in done if not edit.took]):
+                raise EditFailedError(failed)
+            return done
+
+    def undo(self, *edits: Edit | int) -> list[Edit]:
+        """Take edits out of the log, in any order, as if they had never been made. Returns them."""
+        with self._transaction():
+            log = self.log
+            ids = {_id_in(log, edit) for edit in edits}
+            kept, undone = ([edit for edit in log if (edit.id in ids) == gone] for gone in (False, True))
+            _require_unused(undone, kept)
+            self._reviser.admit(*newcomers(kept))
+            self._reviser.settle(verdicts_of(kept, self.model.graph)[0])
+            self.model.revision = self.model.revision.changed(log=tuple(edit.record() for edit in kept))
+            return undone
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the log as JSON lines, which `read_edits` reads."""
+        write_edits(self.log, path)
+
+    def refresh(self) -> None:
+        """Take in the edits that others have stored in the run that was opened."""
+        with self._transaction():
+            pass
+
+    def _one(self, **arguments: Any) -> Edit:
+        return self.apply([as_edit(arguments)], strict=True)[0]
+
+    def _make(self, edits: list[Edit]) -> list[Edit]:
+        """Apply edits that name no fact twice, and roll back those that fail their checks."""
+        model, standing = self.model, self._reviser.verdicts
+        verdicts, owners = verdicts_of(edits, model.graph)
+        before = checks.filtered_ranks(model, verdicts)
+        checks.require_old_answers(model, edits, verdicts, owners, before)
+        self._reviser.settle(np.concatenate([standing, verdicts]))
+        found = checks.checked(model, edits, verdicts, before)
+        took = np.array([all(check.passed for check in own) for own in found])
+        if not took.all():
+            self._reviser.settle(np.concatenate([standing, verdicts[took[owners]]]))
+        ids, now = (
+            (model.revision.last_id + took.cumsum()).tolist(),
+            datetime.now(UTC).isoformat(timespec="seconds"),
+        )
+        made = [
+            replace(edit, id=id_ if ok else None, made=now, checks=own)
+            for edit, id_, ok, own in zip(edits, ids, took, found, strict=True)
+        ]
+        log = model.revision.log + tuple(edit.record() for edit in made if edit.took)
+        model.revision = model.revision.changed(log=log, last_id=ids[-1])
+        return made
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """All that happens within it is kept, and stored if a run was opened, or else none of it."""
+        model = self.model
+        with self._lock, nullcontext() if self._run is None else self._run.synchronised(model) as store:
+            if model.ffn is not None:
+                raise KGFlatError("the model has a hypernetwork's edits; set its `ffn` to None first")
+            earlier = model.revision
+            try:
+                yield
+                if store is not None and model.revision is not earlier:
+                    store()
+            except BaseException:
+                model.revision = earlier
+                raise
+
+
+def _batches(edits: Sequence[Edit]) -> Iterator[list[Edit]]:
+    """An edit must be checked before a later one overrules it, so a batch ends where a fact would repeat."""
+    batch: list[Edit] = []
+    facts: set[tuple[str, ...]] = set()
+    for edit in edits:
+        own = {fact for fact, _ in edit.verdicts()}
+        if len(batch) == _BATCH or own & facts:
+            yield batch
+            batch, facts = [], set()
+        batch.append(edit)
+        facts |= own
+    if batch:
+        yield batch
+
+
+def _id_in(log: Sequence[Edit], edit: Edit | int) -> int | None:
+    id_ = edit.id if isinstance(edit, Edit) else edit
+    if not any(other == edit if isinstance(edit, Edit) else other.id == id_ for other in log):
+        raise KGFlatError(f"the log has no edit {edit}; it may have been undone already")
+    return id_
+
+
+def _require_unused(undone: Sequence[Edit], kept: Sequence[Edit]) -> None:
+    entities, relations = ({each.id for each in group} for group in newcomers(undone))
+    for edit in kept if entities or relations else ():
+        for (head, relation, tail, *_), _ in edit.verdicts():
+            if used := ({head, tail} & entities) | ({relation} & relations):
+                raise KGFlatError(f"edit {edit.id}, {edit}, uses {min(used)!r}; undo that edit first")

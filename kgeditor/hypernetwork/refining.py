@@ -1,0 +1,39 @@
+"""A few optimiser steps on generated values, through which meta-training differentiates. Only this uses higher."""
+
+import higher
+import torch
+from torch import Tensor, nn
+
+from kgeditor.hypernetwork.traces import Outputs, Trace
+from kgflat.models.extra_ffn import ExtraFFN
+
+
+class _Correction(nn.Module):
+    def __init__(self, like: Tensor) -> None:
+        super().__init__()
+        self.values = nn.Parameter(torch.zeros_like(like))
+
+    def forward(self) -> Tensor:
+        return self.values
+
+
+def refine(ffn: ExtraFFN, trace: Trace, outputs: Outputs, steps: int, rate: Tensor) -> ExtraFFN:
+    """Descend on the edits' cross-entropy. At a `rate` of one, a step moves a target's logit by about one."""
+    differentiable, correction = torch.is_grad_enabled(), _Correction(ffn.values)
+    with torch.no_grad():
+        activation = ffn.activations(trace.forks.states).square().sum(1).mean()
+        scale = (activation * outputs.vectors.var(0).sum()).clamp_min(1e-12).rsqrt()
+    optimizer = torch.optim.SGD(correction.parameters(), lr=1.0)
+    with (
+        torch.enable_grad(),
+        higher.innerloop_ctx(
+            correction, optimizer, override={"lr": [rate]}, track_higher_grads=differentiable
+        ) as (
+            unrolled,
+            descent,
+        ),
+    ):
+        for _ in range(steps):
+            current = ffn._replace(values=ffn.values + scale * unrolled())
+            descent.step(trace.queries * trace.surprise(current, current.effects(outputs.vectors), outputs))
+    return ffn._replace(values=ffn.values + scale * unrolled())

@@ -1,0 +1,120 @@
+"""An edit, as it is asked for, logged and reported."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from kgflat.errors import KGFlatError
+
+FORMAT_VERSION = 1
+# For each operation, the fields that it needs, and those that it may have beside a note.
+OPERATIONS = {
+    "add": (("head", "relation", "tail"), ("time",)),
+    "remove": (("head", "relation", "tail"), ("time",)),
+    "replace": (("relation", "old", "new"), ("head", "tail", "time")),
+    "add_entity": (("name",), ("description", "entity")),
+    "add_relation": (("name",), ("description", "relation")),
+}
+
+
+class Check(NamedTuple):
+    """One fact of an edit, asked from one end. Ranks are filtered by the known facts, and None past 40."""
+
+    fact: tuple[str, ...]
+    direction: str  # the end that was asked for
+    added: bool  # or else removed
+    before: int | None
+    after: int | None
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Edit:
+    """An operation with its arguments. Once it is applied, entities and relations are given by their ids."""
+
+    op: str
+    head: str | None = None
+    relation: str | None = None
+    tail: str | None = None
+    old: str | None = None
+    new: str | None = None
+    time: str | None = None  # the fact's
+    entity: str | None = None  # the id of an added one
+    name: str | None = None
+    description: str | None = None
+    note: str | None = None
+    id: int | None = None  # in the log; None for an edit that did not take
+    made: str | None = None  # when, in UTC; an edit that has this already is being replayed
+    checks: tuple[Check, ...] = field(default=(), compare=False)  # not logged
+    source: str | None = field(default=None, compare=False, repr=False)  # such as "edits.csv, line 7"
+
+    def __post_init__(self) -> None:
+        if self.op not in OPERATIONS:
+            raise self.error(f"unknown op {self.op!r}; choose from {', '.join(OPERATIONS)}")
+        needed, optional = OPERATIONS[self.op]
+        for name in ARGUMENTS:
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, str(value).strip() or None)
+            if getattr(self, name) is None and name in needed:
+                raise self.error(f"{self.op} needs {', '.join(needed)}, and the {name} is missing")
+            if getattr(self, name) is not None and name not in (*needed, *optional, "note"):
+                raise self.error(f"{self.op} takes {', '.join(needed + optional)} and note, but no {name}")
+        if self.op == "replace" and (self.head is None) == (self.tail is None):
+            raise self.error(
+                "replace needs either the head, to change the tail, or the tail, to change the head"
+            )
+
+    @property
+    def took(self) -> bool:
+        return self.id is not None
+
+    def verdicts(self) -> list[tuple[tuple[str, ...], bool]]:
+        """The facts that it decides, each with whether it is to hold."""
+
+        def fact(end: str | None) -> tuple[Any, ...]:
+            return (self.head or end, self.relation, self.tail or end, *([self.time] if self.time else []))
+
+        if self.op == "replace":
+            return [(fact(self.old), False), (fact(self.new), True)]
+        return [(fact(None), self.op == "add")] if self.op in ("add", "remove") else []
+
+    def record(self) -> dict[str, Any]:
+        """As the log holds it."""
+        return {
+            name: value
+            for name in ("id", "made", "op", *ARGUMENTS)
+            if (value := getattr(self, name)) is not None
+        }
+
+    def error(self, problem: object) -> KGFlatError:
+        return KGFlatError(f"{self.source}: {problem}" if self.source else str(problem))
+
+    def __str__(self) -> str:
+        if self.op == "replace":
+            change = f"{self.old} -> {self.new}"
+            parts = [self.head or change, self.relation, self.tail or change, self.time]
+        else:
+            parts = [self.name, self.head, None if self.name else self.relation, self.tail, self.time]
+        return f"{self.op} ({', '.join(part for part in parts if part)})"
+
+
+ARGUMENTS = ("head", "relation", "tail", "old", "new", "time", "entity", "name", "description", "note")
+
+
+def as_edit(record: Edit | Mapping[str, Any], source: str | None = None) -> Edit:
+    """From a mapping of an operation's arguments and "op"."""
+    if isinstance(record, Edit):
+        return record
+    where = f"{source}: " if source else ""
+    if not isinstance(record, Mapping):
+        raise KGFlatError(f"{where}an edit is a mapping with an op and its arguments, not {record!r:.80}")
+    given = {str(key).strip().casefold(): value for key, value in record.items() if value not in (None, "")}
+    if str(version := given.pop("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
+        raise KGFlatError(f"{where}its format version is {version}, and this kgeditor reads {FORMAT_VERSION}")
+    if unknown := given.keys() - {"op", "id", "made", *ARGUMENTS}:
+        raise KGFlatError(f"{where}unknown field {min(unknown)!r}; an edit has op, {', '.join(ARGUMENTS)}")
+    for name, value in given.items():
+        if isinstance(value, bool | list | tuple | dict):
+            raise KGFlatError(f"{where}the {name} must be text, not {value!r:.80}")
+    op = str(given.get("op", "")).strip().casefold().replace("-", "_").replace(" ", "_")
+    return Edit(op, **{name: given.get(name) for name in (*ARGUMENTS, "made")}, source=source)

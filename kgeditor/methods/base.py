@@ -1,0 +1,125 @@
+"""The interface of an editing method, and its storage."""
+
+import json
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import safe_open
+from torch import nn
+
+from kgflat.errors import KGFlatError, first_line
+from kgflat.graph.edits import as_edits
+from kgflat.graph.queries import turned
+from kgflat.models import LinkPredictor, runs
+from kgflat.models.editable import EditablePredictor
+
+FORMAT_VERSION = 1
+
+
+class EditMethod(nn.Module, ABC):
+    """A way to edit one base model. A subclass declared with `key="mine"` is saved and found by that key."""
+
+    registry: ClassVar[dict[str, type["EditMethod"]]] = {}
+    key: ClassVar[str]
+
+    def __init_subclass__(cls, key: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if key is not None:
+            cls.key, EditMethod.registry[key] = key, cls
+
+    def __init__(self, model: LinkPredictor, **settings: Any) -> None:
+        """`settings` are in JSON's types, and with the model they rebuild the method."""
+        super().__init__()
+        self.base, self.settings = editable(model).fingerprint(), settings
+        self.provenance: dict[str, Any] = {}
+        self._checked = weakref.ref(model)  # hashing takes longer than an edit
+
+    @classmethod
+    def named(cls, key: str) -> type["EditMethod"]:
+        if key not in cls.registry:
+            raise KGFlatError(f"unknown method {key!r}; choose from {', '.join(sorted(cls.registry))}")
+        return cls.registry[key]
+
+    def learn(self, model: EditablePredictor, progress: bool = True) -> None:
+        """Whatever the method learns from the model alone, without an edit set."""
+
+    @abstractmethod
+    def change(self, model: EditablePredictor, edits: np.ndarray) -> None:
+        """Set the model's `ffn` or its `revision`, so that it gives these edits' new answers."""
+
+    @property
+    def both_directions(self) -> bool:
+        """Whether an edit is by default also made from the fact's other end."""
+        return True
+
+    @property
+    def trained_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    @contextmanager
+    def applied(
+        self, model: LinkPredictor, edits: np.ndarray, both_directions: bool | None = None
+    ) -> Iterator[None]:
+        """A context in which the model is edited. `edits` `[edits, 5]` are rows of an `EditSet`."""
+        model = editable(model)
+        self._require_base(model)
+        if not len(edits):
+            raise KGFlatError("there are no edits to apply")
+        if self.both_directions if both_directions is None else both_directions:
+            edits = np.concatenate([edits, as_edits(turned(edits))])
+        ffn, revision = model.ffn, model.revision
+        try:
+            self.change(model, edits)
+            yield
+        finally:
+            model.ffn, model.revision = ffn, revision
+
+    def _require_base(self, model: LinkPredictor) -> None:
+        if self._checked() is not model:
+            if model.fingerprint() != self.base:
+                raise KGFlatError(f"this {self.key} editor was trained for another model; fit it again")
+            self._checked = weakref.ref(model)
+
+    def save(self, path: Path) -> None:
+        about = {name: getattr(self, name) for name in ("key", "base", "settings", "provenance")}
+        metadata = {"format_version": str(FORMAT_VERSION), "about": json.dumps(about)}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        runs.replace_file(path, safetensors.torch.save(self.state_dict(), metadata))
+
+    @staticmethod
+    def load(path: Path, model: LinkPredictor) -> "EditMethod":
+        """Open a saved editor, which refuses any model but its own."""
+        try:
+            with safe_open(path, "pt") as file:
+                metadata = file.metadata()
+            if (version := metadata["format_version"]) != str(FORMAT_VERSION):
+                raise KGFlatError(
+                    f"{path} has format version {version}, and this kgeditor reads {FORMAT_VERSION}"
+                )
+            about = json.loads(metadata["about"])
+            with torch.random.fork_rng(devices=[]):
+                method = EditMethod.named(about["key"])(model, **about["settings"])
+            if method.base != about["base"]:
+                raise KGFlatError(f"the editor {path} was trained for another model; fit it again")
+            method.load_state_dict(safetensors.torch.load_file(path))
+            method.provenance = about["provenance"]
+        except KGFlatError:
+            raise
+        except Exception as error:
+            raise KGFlatError(f"the editor {path} is damaged: {first_line(error)}") from error
+        return method.to(model.device).eval()
+
+
+def editable(model: LinkPredictor) -> EditablePredictor:
+    if not isinstance(model, EditablePredictor):
+        raise KGFlatError(
+            f"a {type(model).__name__} cannot be edited: give a model that `kgflat.load` opened"
+        )
+    return model

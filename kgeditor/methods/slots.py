@@ -1,0 +1,35 @@
+"""The method behind `Editor`, under the benchmark's interface."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from kgeditor.methods.base import EditMethod
+from kgeditor.slots.key_space import learn_key_table
+from kgeditor.slots.reviser import Reviser
+from kgflat.graph.edits import NO_ANSWER
+from kgflat.graph.queries import firsts
+from kgflat.models import LinkPredictor
+from kgflat.models.editable import EditablePredictor
+from kgflat.models.keys import BUCKETS, WIDTH
+
+
+class GatedSlots(EditMethod, key="slots"):
+    """Learns only its key space, and that from the graph's text: it never sees a training edit."""
+
+    def __init__(self, model: LinkPredictor) -> None:
+        super().__init__(model)
+        self.key_table = nn.Parameter(torch.zeros(BUCKETS, WIDTH), requires_grad=False)
+        self._reviser: Reviser | None = None
+
+    def learn(self, model: EditablePredictor, progress: bool = True) -> None:
+        self.key_table.data = learn_key_table(model, progress)
+
+    def change(self, model: EditablePredictor, edits: np.ndarray) -> None:
+        if self._reviser is None or self._reviser.model is not model:
+            if model.key_table is None:
+                model.key_table = self.key_table.data.cpu()
+            self._reviser = Reviser(model, progress=False)
+        removals = edits[edits[:, 4] != NO_ANSWER][:, [0, 1, 2, 4]]
+        wishes = np.concatenate([np.insert(edits[:, :4], 4, 1, axis=1), np.insert(removals, 4, 0, axis=1)])
+        self._reviser.grant(wishes[firsts(wishes[:, :4])], edits[:, :3])

@@ -1,0 +1,38 @@
+"""Training examples that lie near an edit, and which it should nevertheless leave alone."""
+
+import numpy as np
+
+from kgflat.graph.queries import among, examples_of, turned
+
+
+class Neighbourhood:
+    """Draws from the examples of some facts, but never one with an excluded query."""
+
+    def __init__(self, facts: np.ndarray, excluded: np.ndarray) -> None:
+        rows = examples_of(facts)
+        rows = rows[~among(rows[:, :3], excluded[:, :3])]
+        self._by_entity, self._by_relation = (
+            rows[rows[:, column].argsort(kind="stable")] for column in (0, 1)
+        )
+
+    def sharing_entity(self, edits: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """For each edit, an example that asks about either end of its fact; a row of -1 if there is none."""
+        ends = random.permuted(edits[:, [0, 3]], axis=1)
+        first, second = (_draw(self._by_entity, 0, end, random) for end in ends.T)
+        return np.where(first[:, :1] >= 0, first, second)
+
+    def sharing_relation(self, edits: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """The same for its relation, in its direction."""
+        return _draw(self._by_relation, 1, edits[:, 1], random)
+
+
+def touched_queries(edits: np.ndarray) -> np.ndarray:
+    """The queries `[any, 3]` whose answers these edits change: their own, and those from the other ends."""
+    return np.concatenate([edits[:, :4], turned(edits), turned(edits[:, [0, 1, 2, 4]])])[:, :3]
+
+
+def _draw(rows: np.ndarray, column: int, values: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    starts, ends = (rows[:, column].searchsorted(values, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    drawn = np.full((len(values), 4), -1)
+    drawn[ends > starts] = rows[random.integers(starts[ends > starts], ends[ends > starts])]
+    return drawn

@@ -1,0 +1,98 @@
+"""The examples that are ranked before and after each batch of edits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kgeditor.nearby import Neighbourhood, touched_queries
+from kgflat.evaluation import best_answers
+from kgflat.graph import EditSet
+from kgflat.graph.edits import NO_ANSWER, as_edits, old_facts
+from kgflat.graph.queries import AnswerIndex, Examples, turned, without
+from kgflat.models import LinkPredictor
+
+LOCALITY_PER_BATCH = 16
+_OF_EDITS = ("edit", "raw_edit", "inverse")
+
+
+class Probes(NamedTuple):
+    """Every field has one item for each probe."""
+
+    name: np.ndarray  # what it measures; `raw_` marks one that is never filtered
+    batch: np.ndarray
+    rows: np.ndarray  # [probes, 5], as edits: an old answer is a rival even where it is a training fact
+    before: np.ndarray  # its rank under the unedited model
+
+    @classmethod
+    def around(
+        cls,
+        edits: np.ndarray,
+        batches: np.ndarray,
+        locality: np.ndarray,
+        ranker: "Ranker",
+        cap: int,
+        random: np.random.Generator,
+    ) -> "Probes":
+        """For these edits, each in its batch. What is to be retained was within `cap` before."""
+        model, count = ranker.model, min(LOCALITY_PER_BATCH, len(locality))
+        turns = np.arange(count * (batches.max() + 1))
+        # Each locality query has its turn before any has a second.
+        locality = random.permutation(locality)[: len(turns)]
+        predictions = np.column_stack([locality[:, :3], best_answers(model, locality[:, :3], model.known, 1)])
+        locality, predictions = locality[turns % len(locality)], predictions[turns % len(locality)]
+        around = Neighbourhood(without(model.graph.train, ranker.wrong_facts), touched_queries(edits))
+        parts = {
+            "edit": (batches, edits),
+            "raw_edit": (batches, edits),
+            "inverse": (batches, as_edits(turned(edits))),
+            "locality": (turns // count, as_edits(locality)),
+            "raw_locality": (turns // count, as_edits(locality)),
+            "prediction": (turns // count, as_edits(predictions)),
+            "same_entity": (batches, as_edits(around.sharing_entity(edits, random))),
+            "same_relation": (batches, as_edits(around.sharing_relation(edits, random))),
+        }
+        name = np.repeat(list(parts), [len(batch) for batch, _ in parts.values()])
+        batch, rows = (np.concatenate(field) for field in zip(*parts.values(), strict=True))
+        probes = cls(name, batch, rows, batch).take(rows[:, 3] >= 0)
+        probes = probes._replace(before=ranker(probes, cap))
+        return probes.take(np.isin(probes.name, _OF_EDITS) | (probes.before <= cap))
+
+    def take(self, index: np.ndarray) -> "Probes":
+        return Probes(*(field[index] for field in self))
+
+    def first(self, count: int, names: Sequence[str]) -> "Probes":
+        """Some of each name, spread evenly over the batches."""
+        places = (np.flatnonzero(self.name == name) for name in names)
+        return self.take(np.concatenate([index[:: max(1, len(index) // count)][:count] for index in places]))
+
+
+class Ranker:
+    """Ranks probes under the model as it is at the time."""
+
+    def __init__(self, model: LinkPredictor, edit_set: EditSet, filtered: bool) -> None:
+        self.model, self._filtered = model, filtered
+        self.wrong_facts = old_facts(np.concatenate([edit_set.train, edit_set.valid, edit_set.test]))
+        self._true = AnswerIndex(edit_set.true_facts(), len(model.graph.entities))
+
+    def __call__(self, probes: Probes, cap: int | None) -> np.ndarray:
+        """`cap + 1` past the cap."""
+        model, rows = self.model, probes.rows
+        is_raw = np.strings.startswith(probes.name, "raw_") | (not self._filtered)
+        # Probes with the same query and rivals share one search, and equal probes one rank.
+        asked = np.column_stack([rows[:, :3], is_raw, rows[:, 4], rows[:, 3]])
+        asked, copy = np.unique(asked, axis=0, return_inverse=True)
+        searches, starts = np.unique(asked[:, :5], axis=0, return_index=True)
+        examples = Examples(
+            searches, np.append(starts, len(asked)), asked[:, 5].copy(), np.arange(len(asked))
+        )
+        ranks = np.empty(len(asked), dtype=np.int64)
+        for batch in examples.batches(model.batch_size(cap)):
+            queries, (raw, old) = batch.queries[:, :3].copy(), batch.queries[:, 3:].T
+            rivals = ~self._true.mask(queries) | (raw[:, None] == 1)
+            rivals[old != NO_ANSWER, old[old != NO_ANSWER]] = True
+            with model.answering():
+                found = model.ranks(replace(batch, queries=queries), model.tensor(rivals), cap)
+            ranks[batch.source_rows] = found.cpu()
+        return ranks[copy]

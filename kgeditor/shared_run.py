@@ -1,0 +1,52 @@
+"""A run whose edits several processes change."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from kgflat.errors import KGFlatError, first_line
+from kgflat.models import runs
+from kgflat.models.editable import EditablePredictor
+from kgflat.models.revision import Revision
+
+
+class SharedRun:
+    """Make it before loading the model, so that it notices any later replacement of that model."""
+
+    def __init__(self, run: Path) -> None:
+        self._run, self._identity = run, _identity(run)
+
+    @contextmanager
+    def synchronised(self, model: EditablePredictor) -> Iterator[Callable[[], None]]:
+        """Hold the run's lock, and give the model the stored edits. Yields the call that stores new ones."""
+        with runs.locked(self._run):
+            folder = runs.model_folder(self._run)
+            if folder is None or _identity(self._run) != self._identity:
+                raise KGFlatError(f"the model in {self._run} was replaced meanwhile; open the run again")
+            with runs.reporting_damage(self._run):
+                model.read_edits(folder)
+
+            def store() -> None:
+                try:
+                    model.write_edits(folder)
+                except OSError as error:
+                    raise KGFlatError(
+                        f"cannot store the edits in {self._run}: {first_line(error)}"
+                    ) from error
+
+            yield store
+
+
+def _identity(run: Path) -> tuple[int, int] | None:
+    if (folder := runs.model_folder(run)) is None:
+        return None
+    manifest = (folder / runs.MANIFEST).stat()
+    return manifest.st_ino, manifest.st_mtime_ns
+
+
+def stored_log(run: Path) -> tuple[dict[str, Any], ...]:
+    """The records of a run's edits, without loading its model."""
+    folder = runs.require_model(run)
+    with runs.reporting_damage(run):
+        return (Revision.read(folder) or Revision()).log

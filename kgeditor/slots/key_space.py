@@ -1,0 +1,84 @@
+"""Learns the space in which an entity's wordings lie together and different entities lie apart."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from kgflat.matmul import linear
+from kgflat.models.editable import EditablePredictor
+from kgflat.models.keys import BUCKETS, WIDTH, Features
+from kgflat.ragged import pick, spread
+from kgflat.stage import Stage
+
+_STEPS, _SECONDS = 300, 60.0
+_BATCH, _RUN = 1024, 32  # entities; a batch is made of runs of them in the order of their names
+_MOST_ENTITIES = 200_000
+_RATE, _TEMPERATURE = 0.1, 0.1
+_DROPPED_SHARE = 0.2
+_TWIN = 0.999  # the cosine from which two entities read the same
+_LEAST_THRESHOLD = 0.3
+_CLEARANCE = 0.05  # of the way from the nearest other entity to the key
+_CELLS = 2**24
+
+
+def learn_key_table(model: EditablePredictor, progress: bool) -> Tensor:
+    """Teach each entity's text, with some features dropped, to find its own key among similar ones."""
+    random, count = torch.Generator().manual_seed(0), len(model.trained_graph.entities)
+    entities = torch.randperm(count, generator=random)[:_MOST_ENTITIES].tolist()
+    features = Features.of(sorted(model.wordings(entities)))
+    counts, count = features.counts.view(-1, 2), len(entities)
+    sizes = counts.sum(1)
+    starts = sizes.cumsum(0) - sizes
+    table = torch.randn(BUCKETS, WIDTH, generator=random).requires_grad_()
+
+    def loss() -> Tensor:
+        runs = torch.randint(count, (_BATCH // _RUN, 1), generator=random) + torch.arange(_RUN)
+        chosen = (runs % count).unique()
+        entity, place = spread(sizes[chosen])
+        batch = Features(
+            pick(features.buckets, pick(starts[chosen], entity) + place), counts[chosen].flatten()
+        )
+        kept = (torch.rand(len(entity), generator=random) >= _DROPPED_SHARE).float()
+        similarity = linear(batch.keys(table, kept), batch.keys(table))
+        return F.cross_entropy(similarity / _TEMPERATURE, torch.arange(len(chosen)))
+
+    # Each entity is seen about as often in a small graph as in one of ten thousand.
+    stage = Stage("Key space", min(_STEPS, 10 + count // 32), _SECONDS, progress)
+    with torch.enable_grad():
+        stage.run(torch.optim.Adam([table], _RATE, fused=True), iter(loss, None), clip=False)
+    return table.detach()
+
+
+class KeySpace:
+    """The keys of all a model's entities, among which each slot's gate is fitted."""
+
+    def __init__(self, model: EditablePredictor) -> None:
+        self._model, self.table = model, model.key_table
+        self._trained = self._keys_of(range(len(model.trained_graph.entities)))
+        self._newcomers, self._all = model.revision.entities[:0], self._trained
+
+    @property
+    def keys(self) -> Tensor:
+        """`[entities, width]`."""
+        if self._newcomers != self._model.revision.entities:
+            added = self._keys_of(range(len(self._trained), len(self._model.graph.entities)))
+            self._newcomers, self._all = self._model.revision.entities, torch.cat([self._trained, added])
+        return self._all
+
+    def thresholds(self, owners: Tensor) -> Tensor:
+        """The widest gates, as `Slots` holds them, that open for these entities and for no other."""
+        keys, parts = self.keys, [torch.empty(0)]
+        for part in owners.split(max(1, _CELLS // len(keys))) if len(owners) else ():
+            cosines = linear(keys[part], keys).scatter_(1, part[:, None], -1)
+            is_twin = cosines > _TWIN
+            nearest = cosines.masked_fill_(is_twin, -1).amax(1).clamp_min(_LEAST_THRESHOLD)
+            parts.append(nearest + _CLEARANCE * (1 - nearest) + 2 * is_twin.any(1))
+        return torch.cat(parts)
+
+    def _keys_of(self, entities: range) -> Tensor:
+        parts = (
+            entities[start : start + _MOST_ENTITIES] for start in range(0, len(entities), _MOST_ENTITIES)
+        )
+        return torch.cat(
+            [torch.empty(0, WIDTH), *(self._model.text_keys(self._model.wordings(p)) for p in parts)]
+        )
