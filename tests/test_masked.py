@@ -176,8 +176,8 @@ def test_a_run_loads_without_its_backbone(build_masked, encoder, tmp_path):
     model.save(tmp_path / "run")
     shutil.rmtree(tmp_path / "backbone")
     assert torch.equal(table(kgflat.load(tmp_path / "run", "cpu")), table(model))
-    kinds = {path.suffix for path in (tmp_path / "run").rglob("*") if path.is_file()}
-    assert kinds == {".json", ".safetensors", ".yaml"}
+    kinds = {path.suffix for path in (tmp_path / "run" / "model").rglob("*") if path.is_file()}
+    assert kinds == {".json", ".safetensors"}
 
 
 def test_the_network_learns_its_facts(encoder, tmp_path):

@@ -106,10 +106,10 @@ def _read_tokenizer(name: str) -> tuple[str, int]:
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise KGFlatError("its tokenizer is not BERT's WordPiece")
     backend = tokenizer.backend_tokenizer
-    words = backend.get_vocab_size(with_added_tokens=False)
-    if words <= len(tokenizer.all_special_tokens) and not backend.token_to_id("a"):
+    words = backend.get_vocab(with_added_tokens=False)
+    if words.keys() <= set(tokenizer.all_special_tokens):
         raise KGFlatError("it has no tokenizer")  # transformers makes up one of control tokens alone
-    return plain_definition(backend), words
+    return plain_definition(backend), len(words)
 
 
 def _encoder(bert: Any, words: int, head: dict[str, Tensor], dropout: float) -> Encoder:
