@@ -33,8 +33,8 @@ def require_old_answers(
             if not model.known.mask(example[:, :3])[0, example[0, 3]]:
                 (best,) = model.predict(edit.head, edit.relation, edit.tail, time=edit.time, k=1)
                 raise edit.error(
-                    f"cannot {edit}: {edit.old!r} is neither a known answer nor in the top {_TOP}, and the best"
-                    f" answer is {best.entity!r}; use add to give a further answer"
+                    f"cannot {edit}: {edit.old!r} is neither a known answer nor in the top {_TOP}, and the"
+                    f" best answer is {best.entity!r}; use add to give a further answer"
                 )
 
 

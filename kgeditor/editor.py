@@ -100,7 +100,7 @@ class Editor:
     def add_entity(
         self, name: str, description: str = "", *, entity: str | None = None, note: str | None = None
     ) -> Edit:
-        """Its id is `entity`, by default the name. It is an unlikely answer until a fact about it is added."""
+        """Its id is `entity`, by default the name. It is an unlikely answer until it gets a fact."""
         return self._one(op="add_entity", name=name, description=description, entity=entity, note=note)
 
     def add_relation(
@@ -114,8 +114,8 @@ class Editor:
 
         Args:
             edits: From `read_edits` or another editor's `log`, or dicts of "op" and its arguments.
-            strict: Whether one that does not take refuses them all too. Otherwise it alone is rolled back, and
-                is returned with `took` false.
+            strict: Whether one that does not take refuses them all too. Otherwise it alone is rolled back,
+                and is returned with `took` false.
         """
         asked = [as_edit(edit, f"edit {number}") for number, edit in enumerate(edits, start=1)]
         with self._transaction():

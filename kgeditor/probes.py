@@ -80,6 +80,8 @@ class Ranker:
         """`cap + 1` past the cap."""
         model, rows = self.model, probes.rows
         is_raw = np.strings.startswith(probes.name, "raw_") | (not self._filtered)
+        # A probe's answer is true, so where its query has no other, there is nothing to filter.
+        is_raw &= (self._true.counts(rows[:, :3]) > 1) | (probes.name == "prediction")
         # Probes with the same query and rivals share one search, and equal probes one rank.
         asked = np.column_stack([rows[:, :3], is_raw, rows[:, 4], rows[:, 3]])
         asked, copy = np.unique(asked, axis=0, return_inverse=True)

@@ -51,7 +51,7 @@ TRAINING_KINDS = tuple(kind for kind in KINDS if kind != HELD_OUT_KIND)
 def reword(
     model: EditablePredictor, entities: Sequence[int], kinds: Sequence[str], random: np.random.Generator
 ) -> dict[int, tuple[str, Wording]]:
-    """For each entity, a kind and a new wording, drawn among the kinds that change the tokens that are read."""
+    """For each entity, a kind and a new wording, drawn among the kinds that change the input tokens."""
     found = {}
     for entity, wording in zip(entities, model.wordings(entities), strict=True):
         options = [(str(kind), KINDS[kind](wording, random)) for kind in random.permutation(kinds)]

@@ -1,16 +1,14 @@
 """Training and loading from Python."""
 
-import json
 import os
 import time
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-import numpy as np
 import torch
 
-from kgflat.errors import KGFlatError
+from kgflat.arguments import fit_arguments
 from kgflat.graph import GraphSource
 from kgflat.models import LinkPredictor
 from kgflat.models.devices import choose_device
@@ -47,22 +45,17 @@ def fit(
 
     from kgflat.training import FitCommand
 
-    if isinstance(max_time, timedelta):
-        max_time = f"00:00:00:{max_time.total_seconds():.0f}"
     shortcuts = {
         "config": config,
         "out": out,
         "seed_everything": seed,
-        "device": device and str(device),
+        "device": device,
         "model.backbone": backbone,
         "trainer.max_time": max_time,
         "trainer.max_steps": max_steps,
         "trainer.max_epochs": max_epochs,
     }
-    options = {key: value for key, value in shortcuts.items() if value is not None}
-    for group, values in {"model": model, "data": data, "trainer": trainer}.items():
-        options |= {f"{group}.{key}": value for key, value in values.items()}
-    args = [f"--{key}={_as_argument(key, value)}" for key, value in options.items()]
+    args = fit_arguments(shortcuts, model, data, trainer)
     with isolate_rng():  # the run's seed must not become the caller's
         FitCommand(args + ["--overwrite"] * overwrite, started).run(graph)
     return load(out, device)
@@ -72,14 +65,3 @@ def load(run: str | os.PathLike[str], device: str | torch.device | None = None) 
     """Open a run. It needs nothing outside its folder. The device is by default a GPU, if there is one."""
     place = choose_device(device)
     return LinkPredictor.load(run).to(place)
-
-
-def _as_argument(key: str, value: Any) -> str:
-    if isinstance(value, str | os.PathLike):
-        return os.fspath(value)
-    try:
-        return json.dumps(value, default=lambda v: v.item() if isinstance(v, np.generic) else os.fspath(v))
-    except TypeError:
-        raise KGFlatError(
-            f"{key} takes plain values as in a YAML file; give an object by its class_path"
-        ) from None

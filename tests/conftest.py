@@ -58,3 +58,22 @@ def world_run(backbone, tmp_path_factory):
     run = tmp_path_factory.mktemp("runs") / "world"
     kgflat.fit("world", run, backbone=backbone, max_steps=6, data={"validation_queries": 40})
     return run
+
+
+@pytest.fixture(params=["seq2seq", "masked"])
+def any_build(request):
+    return request.getfixturevalue({"seq2seq": "build", "masked": "build_masked"}[request.param])
+
+
+@pytest.fixture(params=["both", "evidence alone", "network alone", "vocabulary", "temporal", "masked"])
+def any_model(request, build):
+    """An untrained predictor of each kind whose scores are made in another way."""
+    if request.param == "masked":
+        return request.getfixturevalue("build_masked")()
+    settings = {
+        "network alone": {"evidence": False},
+        "vocabulary": {"evidence": False, "objective": "vocabulary"},
+    }
+    model = build(random_graph(temporal=request.param == "temporal"), **settings.get(request.param, {}))
+    model.trust.fill_(request.param != "evidence alone")
+    return model

@@ -15,9 +15,9 @@ from kgflat.training.messages import explain
 
 def build_from_options(args: list[str]) -> tuple[Path, EditSet]:
     purpose = (
-        f"Make an edit set and its base model. --data.graph is {', '.join(NAMED_SETS)}, a folder in the published"
-        " layout, or with --task any graph. The base model takes the --model.*, --data.* and --trainer.* options"
-        " of `kgflat fit`. Repeat the command to resume it."
+        f"Make an edit set and its base model. --data.graph is {', '.join(NAMED_SETS)}, a folder in the"
+        " published layout, or with --task any graph. The base model takes the --model.*, --data.* and"
+        " --trainer.* options of `kgflat fit`. Repeat the command to resume it."
     )
     parser = ArgumentParser(
         prog="kgeditor build", description=purpose, parser_mode="omegaconf+", exit_on_error=False

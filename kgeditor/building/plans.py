@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -65,10 +66,12 @@ def corrupt(
     scout = train_scout(replace(graph, train=others))
     true = AnswerIndex(np.concatenate([graph.split(name) for name in SPLITS]), len(graph.entities))
     rows = random.permutation(examples_of(pool))
-    rows = first_that(wanted, rows, is_hard(scout, true, hardness_cap(graph, recipe)), "Finding hard facts")
-    if len(rows) < (sum(recipe.edits) if recipe.edits else 1):
-        raise KGFlatError(f"only {len(rows)} facts are hard; ask for fewer edits, or lower rank_cap")
-    wrong = best_answers(scout, rows[:, :3], true, k=2)
+    # The evidence ranks nearly as well without the network, and ten times as fast.
+    with scout.evidence_alone() if scout.has_evidence else nullcontext():
+        rows = first_that(wanted, rows, is_hard(scout, true, hardness_cap(graph, recipe)), "Finding hard facts")
+        if len(rows) < (sum(recipe.edits) if recipe.edits else 1):
+            raise KGFlatError(f"only {len(rows)} facts are hard; ask for fewer edits, or lower rank_cap")
+        wrong = best_answers(scout, rows[:, :3], true, k=2)
     wrong = np.where(wrong[:, 0] == rows[:, 0], wrong[:, 1], wrong[:, 0])  # a loop is no likely mistake
     edits = np.column_stack([rows, wrong])[wrong >= 0]
     edits = edits[firsts(facts_of(edits[:, [0, 1, 2, 4]]))]

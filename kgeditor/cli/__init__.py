@@ -1,4 +1,4 @@
-"""The `kgeditor` command: parse, call, print. Results go to standard output and progress to standard error."""
+"""The `kgeditor` command: parse, call, print. Results go to standard output, progress to standard error."""
 
 from kgeditor.cli.commands import main
 

@@ -17,7 +17,7 @@ from kgflat.training.lightning_command import LightningCommand, tidy_training
 from kgflat.training.messages import lightning_reporting_to_us
 from kgflat.training.trainer import build_trainer
 
-DEFAULT_STEPS = 1000
+DEFAULT_STEPS = 600
 
 
 class MetaTrainingCommand(LightningCommand):
@@ -56,7 +56,7 @@ class MetaTrainingCommand(LightningCommand):
 
     def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
         options = vars(self.config_init.trainer) | kwargs
-        return build_trainer(options, self.config.device, self.folder, self.budget, pl.Callback())
+        return build_trainer(options, self.config.device, self.folder, self.budget)
 
     def run(self) -> KGEditor:
         trainer, module, data = self.trainer, self.model, self.datamodule

@@ -78,8 +78,8 @@ class Published(Generator):
 class Anchored(Generator):
     """One unit for each fork on a new answer's path.
 
-    Its key is the fork's own state in a learned space, so it is silent on most other queries. Its value is the
-    fork's gradient, through a learned preconditioner. The condition sets its threshold and its strength.
+    Its key is the fork's own state in a learned space, so it is silent on most other queries. Its value is
+    the fork's gradient, through a learned preconditioner. The condition sets its threshold and its strength.
     """
 
     centre: Tensor  # [width]

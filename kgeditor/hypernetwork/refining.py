@@ -1,4 +1,4 @@
-"""A few optimiser steps on generated values, through which meta-training differentiates. Only this uses higher."""
+"""A few optimiser steps on generated values, which meta-training differentiates through with higher."""
 
 import higher
 import torch

@@ -74,7 +74,7 @@ class Trace(NamedTuple):
         return -pick(log_probs, self.wanted()).sum() / self.queries
 
     def divergence(self, ffn: ExtraFFN, effects: Tensor, outputs: Outputs) -> Tensor:
-        """The KL divergence from the old choices to the new, summed over a query's forks; the mean of that."""
+        """The KL divergence from the old choices to the new, summed over forks, for the mean query."""
         with torch.no_grad():
             active = ffn.activations(self.forks.states).any(1).nonzero()[:, 0]
         forks = self.forks.take(active)  # the others are unchanged

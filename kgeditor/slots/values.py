@@ -6,8 +6,6 @@ offset is then the log of the factor by which the weight below it has changed. S
 order and their ratios exactly.
 """
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,9 +15,9 @@ from kgflat.models.editable import EditablePredictor
 from kgflat.models.forks import log_totals
 from kgflat.ragged import pick, sum_by
 
-# An added answer weighs so many times the best answer that is not known, and the best that is.
-_OVER_RIVAL, _OVER_KNOWN = 4.0, 1.25
-_REMOVED = -50.0  # a removed answer's log-weight, at most
+# An added answer weighs at least so many times the answers that are not known, and the best that is.
+_OVER_NEW, _OVER_KNOWN = 4.0, 1.25
+_REMOVED = -500.0  # a removed answer's log-weight: below even a long name that a network spells badly
 
 
 def solve(model: EditablePredictor, wishes: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -66,16 +64,18 @@ def _solve(model: EditablePredictor, batch: Examples, holds: np.ndarray) -> tupl
 
 
 def _weights_to_add(model: EditablePredictor, batch: Examples, holds: np.ndarray) -> Tensor:
-    """The log-weight that puts an answer first, `[queries]`; -inf for a query that gains no answer."""
+    """The log-weight of an added answer, `[queries]`: a little above a known one's, so that it comes first."""
     free = np.ones((len(batch.queries), len(model.graph.entities)), dtype=bool)
     free[batch.owners, batch.answers] = False
     known = model.known.mask(batch.queries)
     allowed = np.stack([free & ~known, free & known])  # [2, queries, entities]
-    gains = np.isin(np.arange(len(free)), batch.owners[holds])
-    kind, query = np.nonzero(allowed.any(2) & gains)
-    weights = torch.full((2, len(free)), -torch.inf, device=model.device)
+    # Without a known answer to keep, nothing needs to be searched for.
+    is_searched = np.isin(np.arange(len(free)), batch.owners[holds]) & allowed[1].any(1)
+    kind, query = np.nonzero(allowed.any(2) & is_searched)
+    best = torch.zeros(2, len(free), device=model.device)
     if len(query):
-        weights[kind, query] = model.top_k(batch.queries[query], model.tensor(allowed[kind, query]), 1)[1][
-            :, 0
-        ]
-    return torch.maximum(weights[0] + math.log(_OVER_RIVAL), weights[1] + math.log(_OVER_KNOWN))
+        _, scores = model.top_k(batch.queries[query], model.tensor(allowed[kind, query]), 1)
+        best[kind, query] = scores[:, 0].exp()
+    # Outweighing all new answers together, and not only the best, keeps its path in every beam.
+    new = best[0].maximum(1 - model.tensor(known.sum(1)) * best[1])
+    return torch.maximum(_OVER_NEW * new, _OVER_KNOWN * best[1]).log()

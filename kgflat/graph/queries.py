@@ -183,6 +183,10 @@ class AnswerIndex:
         other._layers = [*self._layers, *other._layers, (distinct(examples_of(removed)), False)]
         return other
 
+    def counts(self, queries: np.ndarray) -> np.ndarray:
+        """How many answers the facts give to each query, before any revision."""
+        return np.bincount(matching(queries, self._layers[0][0])[0], minlength=len(queries))
+
     def mask(self, queries: np.ndarray) -> np.ndarray:
         """Mark the answers of queries `[queries, 3]` in a `[queries, entities]` array."""
         mask = np.zeros((len(queries), self._entities), dtype=bool)

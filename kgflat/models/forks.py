@@ -1,7 +1,7 @@
 """The places where a model chooses, as an editor sees them.
 
-A model reaches an answer by choosing one *branch* at each *fork* of its path. The seq2seq model forks at every
-trie node, and the masked model once, into all entities. An edit adds *offsets* to the branches' logits.
+A model reaches an answer by choosing one *branch* at each *fork* of its path. The seq2seq model forks at
+every trie node, and the masked model once, into all entities. An edit adds *offsets* to the branches' logits.
 """
 
 from collections.abc import Sequence

@@ -214,10 +214,10 @@ class LinkPredictor(nn.Module, ABC):
 
         runs.write_run(folder, self.key, self.trained_graph, self.provenance, write)
 
-    def write_edits(self, folder: Path) -> None:  # noqa: B027
+    def write_edits(self, folder: Path) -> None:
         """Store the edits, if this kind of predictor takes any, beside what `write` stored."""
 
-    def read_edits(self, folder: Path) -> None:  # noqa: B027
+    def read_edits(self, folder: Path) -> None:
         """The inverse of `write_edits`."""
 
     def fingerprint(self) -> str:

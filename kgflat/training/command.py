@@ -1,16 +1,11 @@
 """`fit` as a LightningCLI: from options to the objects that train."""
 
-import json
-import platform
-from argparse import ArgumentError
-from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
-from lightning_fabric.utilities.exceptions import MisconfigurationException
-from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+from pytorch_lightning.cli import LightningArgumentParser
 
 from kgflat.errors import KGFlatError
 from kgflat.graph import GraphSource
@@ -20,15 +15,15 @@ from kgflat.training.callbacks import KeepBest
 from kgflat.training.choice import DEFAULT_PREDICTOR, MODULES, chosen_predictor
 from kgflat.training.data import GraphData, affordable_validation
 from kgflat.training.fitting import train
-from kgflat.training.messages import explain, lightning_reporting_to_us
+from kgflat.training.lightning_command import LightningCommand
+from kgflat.training.messages import lightning_reporting_to_us
 from kgflat.training.module import CompletionModule
-from kgflat.training.trainer import TRAINER_DEFAULTS, build_trainer
+from kgflat.training.trainer import build_trainer
 
 DEFAULT_TIME = "00:00:10:00"
-_LIBRARIES = ("kgflat", "torch", "transformers", "tokenizers", "pytorch-lightning", "torchmetrics", "numpy")
 
 
-class FitCommand(LightningCLI):
+class FitCommand(LightningCommand):
     """Parses the options of `kgflat fit`, and trains when `run` is called."""
 
     model: CompletionModule
@@ -37,34 +32,13 @@ class FitCommand(LightningCLI):
     def __init__(self, args: list[str], started: float) -> None:
         """`started` is the `time.monotonic()` from which a time limit counts."""
         self._started, self._predictor = started, chosen_predictor(args)
-        with lightning_reporting_to_us():
-            try:
-                super().__init__(
-                    MODULES[self._predictor],
-                    GraphData,
-                    args=args,
-                    run=False,
-                    seed_everything_default=0,
-                    trainer_defaults=TRAINER_DEFAULTS,
-                    save_config_callback=None,
-                    auto_configure_optimizers=False,
-                    load_from_checkpoint_support=False,
-                    parser_kwargs={
-                        "prog": "kgflat fit",
-                        "description": "Train a model on a graph, and save it as a run.",
-                        "parser_mode": "omegaconf+",
-                        "exit_on_error": False,
-                    },
-                )
-            except (ArgumentError, MisconfigurationException, ValueError) as error:
-                raise explain(error, self.parser) from error
+        purpose = "Train a model on a graph, and save it as a run."
+        super().__init__(MODULES[self._predictor], GraphData, args, "kgflat fit", purpose)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--out", type=str | None, help="The folder of the new run.")
         parser.add_argument("--overwrite", action="store_true", help="Replace a run that is in that folder.")
-        parser.add_argument(
-            "--device", type=str | None, help="Such as cpu or cuda:1. By default a GPU, if any."
-        )
+        super().add_arguments_to_parser(parser)
         parser.add_argument(
             "--model.predictor",
             choices=list(MODULES),
@@ -112,10 +86,4 @@ class FitCommand(LightningCLI):
         predictor = self.model.predictor
         for name, value in (self.model.adapted_options() | {"predictor": self._predictor}).items():
             self.config.model[name] = value
-        config = json.loads(self.parser.dump(self.config, format="json", skip_none=False))
-        # Reusing a run's config must never replace that run.
-        del config["out"], config["overwrite"], config["device"]
-        versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-        predictor.provenance = {"config": config, "seed": config["seed_everything"], "versions": versions}
-        for logger in self.trainer.loggers:
-            logger.log_hyperparams(config)
+        predictor.provenance = self.provenance(without=["out"])

@@ -12,7 +12,7 @@ from kgflat.errors import KGFlatError, require_range
 from kgflat.models import runs
 from kgflat.models.devices import choose_device, multiplies_bf16
 from kgflat.training.budget import Budget
-from kgflat.training.callbacks import BudgetBar, KeepBest
+from kgflat.training.callbacks import BudgetBar
 
 TRAINER_DEFAULTS = {
     "devices": 1,
@@ -25,11 +25,11 @@ _VALIDATIONS = 3
 
 
 def build_trainer(
-    given: dict[str, Any], device: str | None, run: Path, budget: Budget, keeper: KeepBest
+    given: dict[str, Any], device: str | None, run: Path, budget: Budget, *own: pl.Callback
 ) -> pl.Trainer:
     require_range(1, None, accumulate_grad_batches=given["accumulate_grad_batches"])
     callbacks = given["callbacks"] or []
-    callbacks = [*(callbacks if isinstance(callbacks, list) else [callbacks]), budget, keeper]
+    callbacks = [*(callbacks if isinstance(callbacks, list) else [callbacks]), budget, *own]
 
     def has(kind: type) -> bool:
         return any(isinstance(callback, kind) for callback in callbacks)
