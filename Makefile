@@ -25,6 +25,8 @@ lint: $(INSTALLED)
 quickstart: $(INSTALLED)
 	$(BIN)/kgflat fit --data.graph world --out $(RUN) --overwrite --trainer.max_time 00:00:01:30
 	$(BIN)/kgflat test --run $(RUN)
-	$(BIN)/kgflat predict --run $(RUN) --head Indonesia --relation capital -k 5
 	$(BIN)/kgflat predict --run $(RUN) --relation capital --tail Jakarta -k 5
 	$(BIN)/kgflat predict --run $(RUN) --head Germany --relation neighbour -k 5
+	$(BIN)/kgflat predict --run $(RUN) --head Indonesia --relation capital -k 3
+	$(BIN)/kgeditor edit replace --run $(RUN) --head Indonesia --relation capital --old Jakarta --new Surabaya
+	$(BIN)/kgflat predict --run $(RUN) --head Indonesia --relation capital -k 3

@@ -1,11 +1,12 @@
 """Ten thousand edits, one after another, all measured after the last one and after a save and load.
 
-    python benchmarks/accumulation.py RUN          # any trained run, which is left as it is
+python benchmarks/accumulation.py RUN          # any trained run, which is left as it is
 """
 
 import argparse
 import json
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -45,8 +46,8 @@ def many_to_many(graph):
 def draw_edits(model, true, count, random):
     """Rows (op, head, relation, old or -1, new or -1), no fact twice, each of which the model fails.
 
-    A new tail is another tail of the same relation, and is not first from either end. An old one is a training
-    fact that is in the top ten from either end.
+    A new tail is another tail of the same relation, and is not first from either end. An old one is a
+    training fact that is in the top ten from either end.
     """
     graph, facts = model.graph, random.permutation(distinct(model.graph.train))[: 2 * count]
     new = facts.copy()
@@ -59,7 +60,9 @@ def draw_edits(model, true, count, random):
     fails = np.ones(len(facts), dtype=bool)
     fails[op != 1] &= (ranks_of(model, examples_of(new[op != 1]), true, 1).reshape(2, -1) > 1).all(0)
     fails[op != 0] &= (ranks_of(model, examples_of(facts[op != 0]), true, 10).reshape(2, -1) <= 10).all(0)
-    rows = np.column_stack([op, facts[:, :2], np.where(op == 0, -1, facts[:, 2]), np.where(op == 1, -1, new[:, 2])])
+    rows = np.column_stack(
+        [op, facts[:, :2], np.where(op == 0, -1, facts[:, 2]), np.where(op == 1, -1, new[:, 2])]
+    )
     return rows[fails][:count]
 
 
@@ -82,8 +85,12 @@ def ranks_of(model, rows, true, cap):
 def successes(model, rows, true):
     """`[directions, edits]`: the new answer is first, and the old one past rank ten."""
     success, true = np.ones((2, len(rows)), dtype=bool), revised(model, true, rows)
-    success[:, rows[:, 4] >= 0] &= ranks_of(model, examples_of(facts_in(rows, 4)), true, 1).reshape(2, -1) == 1
-    success[:, rows[:, 3] >= 0] &= ranks_of(model, examples_of(facts_in(rows, 3)), true, 10).reshape(2, -1) > 10
+    success[:, rows[:, 4] >= 0] &= (
+        ranks_of(model, examples_of(facts_in(rows, 4)), true, 1).reshape(2, -1) == 1
+    )
+    success[:, rows[:, 3] >= 0] &= (
+        ranks_of(model, examples_of(facts_in(rows, 3)), true, 10).reshape(2, -1) > 10
+    )
     return success
 
 
@@ -156,7 +163,7 @@ def measure(run, count):
     singles, in_batches, curve, took = [], 0.0, [], []
     cuts = {*range(SINGLES + 1), *range(len(rows) - SINGLES, len(rows) + 1), *CHECKPOINTS}
     cuts = sorted(cut for cut in cuts if cut <= len(rows))
-    for start, end in zip(cuts, cuts[1:], strict=False):
+    for start, end in pairwise(cuts):
         requests, started = [as_request(graph, row) for row in rows[start:end]], time.perf_counter()
         took += [edit.took for edit in editor.apply(requests)]
         if end - start == 1:
@@ -177,7 +184,9 @@ def measure(run, count):
     success, true = successes(model, rows, true), revised(model, true, rows)
     for direction, side in zip(("tail", "head"), success, strict=True):
         result[f"succ@1_{direction}"] = float(side.mean())
-        result |= {f"{op}_{direction}": float(side[rows[:, 0] == index].mean()) for index, op in enumerate(OPS)}
+        result |= {
+            f"{op}_{direction}": float(side[rows[:, 0] == index].mean()) for index, op in enumerate(OPS)
+        }
     result |= {name: measure(model, true) for name, measure in retention.items()}
     result["queries"] = {name: len(measure.rows) for name, measure in retention.items()}
 
@@ -188,19 +197,28 @@ def measure(run, count):
         first = ranks_of(model, chosen, true, 1) == 1
     kinds = np.array([found[entity][0] for entity in chosen[:, 0]])
     result["reworded_succ@1"], result["held_out_kind"] = float(first.mean()), HELD_OUT_KIND
-    result["reworded"] = {kind: [float(first[kinds == kind].mean()), int((kinds == kind).sum())] for kind in set(kinds)}
+    result["reworded"] = {
+        kind: [float(first[kinds == kind].mean()), int((kinds == kind).sum())] for kind in set(kinds)
+    }
 
-    before, after = (np.mean((ranks <= RANK_CAP) / ranks) for ranks in (ranks_before, ranks_of(model, test, true, RANK_CAP)))
+    before, after = (
+        np.mean((ranks <= RANK_CAP) / ranks)
+        for ranks in (ranks_before, ranks_of(model, test, true, RANK_CAP))
+    )
     result |= {"mrr_before": float(before), "mrr_loss": float(before - after)}
     facts = graph.facts("test")
     facts = [facts[index] for index in random.permutation(len(facts))[:250]]
-    queries = [query for head, relation, tail in facts for query in ((head, relation, None), (None, relation, tail))]
+    queries = [
+        query for head, relation, tail in facts for query in ((head, relation, None), (None, relation, tail))
+    ]
     result["slow_down"], result["slow_down_single"] = slow_down(model, queries)
     return result
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("run")
     parser.add_argument("--edits", type=int, default=CHECKPOINTS[-1])
     options = parser.parse_args()

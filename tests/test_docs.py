@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+import kgeditor.cli
+import kgflat.cli
+from kgeditor.hypernetwork.command import MetaTrainingCommand
 from kgflat import load_graph
-from kgflat.cli import main
 from kgflat.training import FitCommand
 
 ROOT = Path(__file__).parents[1]
@@ -20,13 +22,29 @@ PAGES = [
 def test_examples_run(page, backbone, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "experiments").symlink_to(ROOT / "experiments")
-    parse = FitCommand.__init__
-    small = [f"--model.backbone={backbone}", "--trainer.max_steps=2", "--data.validation_queries=4"]
-    monkeypatch.setattr(
-        FitCommand, "__init__", lambda self, args, started: parse(self, args + small, started)
+
+    def shorten(command, *small):
+        parse = command.__init__
+        monkeypatch.setattr(
+            command, "__init__", lambda self, args, started: parse(self, [*args, *small], started)
+        )
+
+    # An edit set's base model must beat answer frequency.
+    evidence = ["--model.reader_steps=25", "--model.embedding_evidence=false"] * (page.name == "edit-sets.md")
+    shorten(
+        FitCommand,
+        f"--model.backbone={backbone}",
+        "--trainer.max_steps=2",
+        "--data.validation_queries=4",
+        *evidence,
     )
+    shorten(MetaTrainingCommand, "--trainer.max_steps=2", "--data.edits=4", "--data.locality=4")
+    monkeypatch.setattr("kgeditor.building.selection._USUAL_LOCALITY", 12)
     # No benchmark can be downloaded here, so `world` stands in for them.
-    monkeypatch.setattr("kgflat.training.data.load_graph", lambda _: load_graph("world"))
+    monkeypatch.setattr(
+        "kgflat.training.data.load_graph",
+        lambda graph: load_graph("world" if isinstance(graph, str) else graph),
+    )
 
     names = {}
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
@@ -34,5 +52,6 @@ def test_examples_run(page, backbone, tmp_path, monkeypatch):
             exec(block, names)
             continue
         for command in (shlex.split(line, comments=True) for line in block.splitlines()):
-            if command[:1] == ["kgflat"] and command[1] != "download":
-                assert main(command[1:]) == 0, command
+            program = {"kgflat": kgflat.cli, "kgeditor": kgeditor.cli}.get(command[0])
+            if program and command[1] != "download":
+                assert program.main(command[1:]) == 0, command

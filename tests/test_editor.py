@@ -252,9 +252,12 @@ def test_evaluation_follows_the_edits(editor, tmp_path):
 
     # An added answer is filtered, and a removed one, which is last, is no longer.
     head, relation, tail = model.graph.facts("test")[5]
-    ranks = lambda: kgflat.evaluate(
-        model, [(head, relation, tail)], "train", direction="tail", rank_cap=None
-    )["mrr"]  # noqa: E731
+
+    def ranks():
+        return kgflat.evaluate(model, [(head, relation, tail)], "train", direction="tail", rank_cap=None)[
+            "mrr"
+        ]
+
     earlier = ranks()
     editor.add(head, relation, order(model, head, relation)[-1])
     assert ranks() == earlier

@@ -68,7 +68,9 @@ def corrupt(
     rows = random.permutation(examples_of(pool))
     # The evidence ranks nearly as well without the network, and ten times as fast.
     with scout.evidence_alone() if scout.has_evidence else nullcontext():
-        rows = first_that(wanted, rows, is_hard(scout, true, hardness_cap(graph, recipe)), "Finding hard facts")
+        rows = first_that(
+            wanted, rows, is_hard(scout, true, hardness_cap(graph, recipe)), "Finding hard facts"
+        )
         if len(rows) < (sum(recipe.edits) if recipe.edits else 1):
             raise KGFlatError(f"only {len(rows)} facts are hard; ask for fewer edits, or lower rank_cap")
         wrong = best_answers(scout, rows[:, :3], true, k=2)

@@ -21,7 +21,8 @@ def refine(ffn: ExtraFFN, trace: Trace, outputs: Outputs, steps: int, rate: Tens
     """Descend on the edits' cross-entropy. At a `rate` of one, a step moves a target's logit by about one."""
     differentiable, correction = torch.is_grad_enabled(), _Correction(ffn.values)
     with torch.no_grad():
-        activation = ffn.activations(trace.forks.states).square().sum(1).mean()
+        # Forks that share units add up their steps.
+        activation = torch.linalg.matrix_norm(ffn.activations(trace.forks.states), ord=2).square()
         scale = (activation * outputs.vectors.var(0).sum()).clamp_min(1e-12).rsqrt()
     optimizer = torch.optim.SGD(correction.parameters(), lr=1.0)
     with (

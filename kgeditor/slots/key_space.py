@@ -10,7 +10,7 @@ from kgflat.models.keys import BUCKETS, WIDTH, Features
 from kgflat.ragged import pick, spread
 from kgflat.stage import Stage
 
-_STEPS, _SECONDS = 300, 60.0
+_STEPS, _SECONDS = 100, 60.0
 _BATCH, _RUN = 1024, 32  # entities; a batch is made of runs of them in the order of their names
 _MOST_ENTITIES = 200_000
 _RATE, _TEMPERATURE = 0.1, 0.1
@@ -42,7 +42,7 @@ def learn_key_table(model: EditablePredictor, progress: bool) -> Tensor:
         similarity = linear(batch.keys(table, kept), batch.keys(table))
         return F.cross_entropy(similarity / _TEMPERATURE, torch.arange(len(chosen)))
 
-    # Each entity is seen about as often in a small graph as in one of ten thousand.
+    # Each entity is seen about as often in a small graph as in one of a few thousand.
     stage = Stage("Key space", min(_STEPS, 10 + count // 32), _SECONDS, progress)
     with torch.enable_grad():
         stage.run(torch.optim.Adam([table], _RATE, fused=True), iter(loss, None), clip=False)

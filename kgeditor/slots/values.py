@@ -64,7 +64,7 @@ def _solve(model: EditablePredictor, batch: Examples, holds: np.ndarray) -> tupl
 
 
 def _weights_to_add(model: EditablePredictor, batch: Examples, holds: np.ndarray) -> Tensor:
-    """The log-weight of an added answer, `[queries]`: a little above a known one's, so that it comes first."""
+    """The log-weight of an added answer, `[queries]`: a little above a known one's."""
     free = np.ones((len(batch.queries), len(model.graph.entities)), dtype=bool)
     free[batch.owners, batch.answers] = False
     known = model.known.mask(batch.queries)

@@ -143,14 +143,14 @@ class MaskedPredictor(EditablePredictor, key="masked"):
 
     def output_vectors(self) -> tuple[Tensor, Tensor]:
         vectors = torch.cat([self.entities, self.added_entities]) if self._added_wordings else self.entities
-        return vectors, self.paths[:, 0]
+        return vectors.detach(), self.paths[:, 0]
 
     def wordings(self, entities: Sequence[int]) -> list[Wording]:
         return [self.layout.as_read(wording_of(self.graph, entity)) for entity in entities]
 
     def input_vectors(self, wordings: Sequence[Wording]) -> list[Tensor]:
         texts = [self.layout.entity_text(wording) for wording in wordings]
-        vectors = pick(self.encoder.words, Tokens.pack(texts, self.device).ids)
+        vectors = pick(self.encoder.words.detach(), Tokens.pack(texts, self.device).ids)
         return list(vectors.split([len(text) for text in texts]))
 
     def follow_graph(self) -> None:

@@ -1,0 +1,330 @@
+"""Building an edit set, and training and scoring editors on it."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from tiny import save_encoder
+from transformers import AutoModelForMaskedLM
+
+import kgeditor
+import kgflat
+from kgeditor import store
+from kgeditor.building import Recipe, plans, selection
+from kgeditor.building.recipes import for_named_set
+from kgeditor.cli import main
+from kgeditor.hypernetwork.data import EditData
+from kgeditor.hypernetwork.module import MetaTraining
+from kgeditor.hypernetwork.traces import Outputs, Trace
+from kgeditor.methods import EditMethod
+from kgeditor.rewording import HELD_OUT_KIND, KINDS, TRAINING_KINDS, reword
+from kgflat import KGFlatError
+from kgflat.cli import main as kgflat_main
+from kgflat.graph.edits import old_facts
+from kgflat.graph.queries import Examples, among, facts_of
+from kgflat.training.budget import Budget
+
+FEW = {"edits": 8, "locality": 8}
+
+
+def options(backbone, **more):
+    small = {"model": {"backbone": backbone, "reader_steps": 25, "embedding_evidence": False}}
+    return (
+        small
+        | {"max_steps": 2, "data": {"validation_queries": 20}, "edits": (12, 4, 8), "locality": 60}
+        | more
+    )
+
+
+@pytest.fixture(scope="module")
+def edit_run(backbone, tmp_path_factory):
+    run = tmp_path_factory.mktemp("built") / "edit"
+    kgeditor.build("world", run, "edit", **options(backbone))
+    return run
+
+
+@pytest.fixture(scope="module")
+def add_run(encoder, tmp_path_factory):
+    run = tmp_path_factory.mktemp("built") / "add"
+    model = {"predictor": "masked", "backbone": encoder}
+    recipe = options(None, model=model, max_steps=20, all_splits=True, pretraining_facts=2500)
+    with pytest.MonkeyPatch.context() as patch:
+        # So small a random encoder cannot beat answer frequency.
+        patch.setattr(selection, "frequency_ranks", lambda graph, rows, true: torch.full((len(rows),), 99))
+        kgeditor.build("world", run, "add", **recipe)
+    return run
+
+
+@pytest.fixture(params=["edit_run", "add_run"])
+def any_run(request):
+    return request.getfixturevalue(request.param)
+
+
+def answers(model, query, **options):
+    entity, directed, _ = query
+    ends = [model.graph.entities[entity], None][:: -1 if directed % 2 else 1]
+    found = model.predict(ends[0], model.graph.relations[directed // 2], ends[1], **options)
+    return [model.graph.entity_index(answer.entity) for answer in found]
+
+
+def test_an_edit_corrects_a_wrong_fact_that_the_base_model_learned(edit_run):
+    model, edits, world = kgflat.load(edit_run), kgeditor.load_edit_set(edit_run), kgflat.load_graph("world")
+    sizes = [
+        len(getattr(edits, name)) for name in ("train", "valid", "test", "train_locality", "test_locality")
+    ]
+    assert (edits.label, sizes, edits.overlaps()) == ("E-world (rebuilt)", [12, 4, 8, 40, 20], [])
+    assert among(facts_of(edits.test), world.train).all()
+    assert among(old_facts(edits.test), model.graph.train).all()
+    assert not among(old_facts(edits.test), np.concatenate([world.train, world.valid, world.test])).any()
+    for *query, new, old in edits.test:
+        best = answers(model, query, k=2000)
+        assert best.index(old) < best.index(new)
+    assert edits.origin["base_mrr"] > edits.origin["frequency_mrr"]
+    assert kgflat.evaluate(model, limit=4, progress=False)["queries"] == 4  # it never saw the test facts
+
+
+def test_an_addition_is_about_an_entity_without_training_facts(add_run, capsys):
+    graph, edits = kgflat.load_graph(add_run), kgeditor.load_edit_set(add_run)
+    assert (len(graph.train) + len(graph.valid), len(graph.entities)) == (2500, 1884)
+    seen = set(graph.train[:, [0, 2]].ravel())
+    unseen = [set(edits.split(name)[:, [0, 3]].ravel()) - seen for name in ("train", "valid", "test")]
+    assert all(len({*row[[0, 3]]} - seen) == 1 for row in edits.test)
+    assert sum(map(len, unseen)) == len(set.union(*unseen))
+    assert not set.union(*unseen) & set(graph.valid[:, [0, 2]].ravel())
+    assert kgflat_main(["test", "--run", str(add_run)]) == 2
+    assert "took in the graph's test facts" in capsys.readouterr().err
+
+
+def test_an_interrupted_build_resumes_and_gives_the_same_set(edit_run, backbone, tmp_path, monkeypatch):
+    fit, fitted = kgflat.fit, []
+
+    def interrupted_once(*args, **kwargs):
+        fitted.append(fit(*args, **kwargs))
+        if len(fitted) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(kgflat, "fit", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        kgeditor.build("world", tmp_path, "edit", **options(backbone))
+    with pytest.raises(KGFlatError, match="unfinished build with other options"):
+        kgeditor.build("world", tmp_path, "edit", **options(backbone, seed=1))
+    for _ in range(2):
+        again = kgeditor.build("world", tmp_path, "edit", **options(backbone))
+    first = kgeditor.load_edit_set(edit_run)
+    assert (len(fitted), again.content_hash(), again.origin) == (3, first.content_hash(), first.origin)
+    with pytest.raises(KGFlatError, match="already holds a run"):
+        kgeditor.build("world", tmp_path, "edit", **options(backbone, seed=1))
+
+
+def test_a_base_model_that_answer_frequency_beats_is_refused(build):
+    world, recipe, random = kgflat.load_graph("world"), Recipe("add"), np.random.default_rng(0)
+    plan = plans.hold_out_entities(world, recipe, random)
+    with pytest.raises(KGFlatError, match="answer frequency alone gives"):
+        selection.select(build(plan.graph, evidence=False), plan, recipe, random)
+
+
+def test_a_published_name_selects_its_recipe_under_the_users_options():
+    graph, recipe = for_named_set("A-WN18RR", Recipe(locality=99))
+    assert (graph, recipe.task, recipe.pretraining_facts, recipe.locality) == ("WN18RR", "add", 69721, 99)
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("build --data.graph world --out NEW", "name a task"),
+        ("build --data.graph e-fb15k-237 --task add --out NEW", "is a set for the task edit"),
+        ("build --data.graph world --task add --trainer.max_time 00:00:01:00 --out NEW", "budgeted in steps"),
+        ("build --data.graph world --task add --seeds 3 --out NEW", "did you mean --seed?"),
+        ("build --task add", "name a graph"),
+        ("fit --run NEW", "does not exist"),
+        ("fit --run RUN --method mend", "unknown method 'mend'"),
+        ("fit --run RUN --name ../up", "an editor's name"),
+        ("fit --run RUN --method slots --trainer.max_steps 3", "takes --run"),
+        ("fit --run RUN --model.units 0", "units must be at least 1"),
+        ("test --run RUN --method absent", "train it with `kgeditor fit`"),
+    ],
+)
+def test_a_mistake_gets_one_line(args, message, edit_run, tmp_path, capsys):
+    assert (
+        main([{"NEW": str(tmp_path / "new"), "RUN": str(edit_run)}.get(arg, arg) for arg in args.split()])
+        == 2
+    )
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("method", "model"),
+    [("kgeditor", {}), ("kgeditor", {"generator": "published", "refining_steps": 2}), ("slots", None)],
+)
+def test_every_method_applies_saves_loads_and_switches_off(any_run, method, model, tmp_path):
+    training = {} if model is None else {"model": model, "max_steps": 3, "data": FEW}
+    fitted = kgeditor.fit(any_run, method, name="crossed", overwrite=True, **training)
+    base, edits = kgflat.load(any_run), kgeditor.load_edit_set(any_run)
+    rows, fingerprint = edits.test[:1], base.fingerprint()
+
+    def score(model):
+        with model.answering():
+            return float(model.log_probs(Examples.singly(rows)))
+
+    before = score(base)
+    with fitted.applied(base, rows):
+        after = score(base)
+        base.save(tmp_path / "edited")
+        with base.unedited():
+            assert score(base) == before
+    assert after > before + 1
+    assert (score(base), base.fingerprint()) == (before, fingerprint)
+    assert score(kgflat.load(tmp_path / "edited")) == pytest.approx(after, abs=1e-4)
+    with kgeditor.load_editor(any_run, base, "crossed").applied(base, rows):
+        assert score(base) == pytest.approx(after, abs=1e-4)
+
+
+def test_an_editor_and_an_edit_set_refuse_another_model(edit_run, tmp_path):
+    run = shutil.copytree(edit_run, tmp_path / "run")
+    editor, other = kgeditor.fit(run, "zero-shot", overwrite=True), kgflat.load(run)
+    with pytest.raises(KGFlatError, match="already has an editor"):
+        kgeditor.fit(run, "zero-shot")
+    other.prompts.data[0, 0] += 1
+    with pytest.raises(KGFlatError, match="trained for another model"):
+        kgeditor.load_editor(run, other, "zero-shot")
+    with (
+        pytest.raises(KGFlatError, match="trained for another model"),
+        editor.applied(other, kgeditor.load_edit_set(run).test),
+    ):
+        pass
+    other.save(run, overwrite=True)
+    with pytest.raises(KGFlatError, match="built for another model"):
+        kgeditor.test(run, "zero-shot")
+
+
+def prepared(run, cache, **settings):
+    (model, edits), data = store.open_benchmark(run, "cpu"), EditData(**FEW, cache=cache)
+    data.prepare(model, edits, seed=0, progress=False)
+    torch.manual_seed(0)
+    module = MetaTraining(**settings)
+    module.prepare(model, data, Budget())
+    return model, edits, data, module
+
+
+@pytest.mark.parametrize("generator", ["anchored", "published"])
+def test_the_cache_gives_the_same_losses(any_run, generator):
+    losses = []
+    for cache in (True, False):
+        _, _, data, module = prepared(any_run, cache, generator=generator)
+        losses.append(
+            [loss.item() for loss in module.losses(data.lesson(np.array([5, 2]), np.array([7, 0, 3])))]
+        )
+    assert losses[0] == pytest.approx(losses[1], rel=1e-2, abs=1e-4)
+
+
+def test_the_training_loss_is_the_edited_models_own(any_run):
+    model, edits, _, module = prepared(any_run, True, generator="published")
+    with module.editor.applied(model, edits.valid, both_directions=False), model.answering():
+        ffn, outputs = model.ffn, Outputs(*model.output_vectors())
+        loss = Trace.of_edits(model, edits.valid).surprise(ffn, ffn.effects(outputs.vectors), outputs)
+        assert float(loss) == pytest.approx(
+            -float(model.log_probs(Examples.singly(edits.valid)).mean()), abs=1e-3
+        )
+
+
+def test_refining_lowers_the_loss_and_meta_training_differentiates_through_it(edit_run):
+    losses = []
+    for steps in (0, 3):
+        _, _, data, module = prepared(edit_run, True, generator="published", refining_steps=steps)
+        losses.append(module.losses(data.lesson(np.arange(2), np.arange(2)))[0])
+    losses[1].backward()
+    assert losses[1] < losses[0]
+    assert module.editor.log_refining_rate.grad.abs() > 0
+
+
+def test_training_never_meets_a_held_out_query_or_the_held_out_rewording(edit_run, monkeypatch):
+    traced = []
+    for name in ("of_edits", "of_locality"):
+        trace = getattr(Trace, name)
+        monkeypatch.setattr(
+            Trace, name, lambda model, rows, trace=trace: (traced.append(rows[:, :3]), trace(model, rows))[1]
+        )
+    monkeypatch.setitem(KINDS, HELD_OUT_KIND, None)
+    _, edits, _, _ = prepared(edit_run, True)
+    held_out = np.concatenate([edits.valid[:, :3], edits.test[:, :3], edits.test_locality[:, :3]])
+    assert len(np.concatenate(traced)) > 30
+    assert not among(np.concatenate(traced), held_out).any()
+
+
+def test_only_a_rewording_that_changes_the_input_counts(build_masked, build):
+    random = np.random.default_rng(0)
+    assert reword(build(description_tokens=0), range(40), ["drop", "reorder"], random) == {}
+    assert reword(build_masked(), range(40), ["case"], random) == {}  # its tokenizer ignores case
+    assert len(reword(build(), range(40), TRAINING_KINDS, random)) == 40
+
+
+class Vandal(EditMethod, key="vandal"):
+    """Removes the answer of every test locality query, and makes no edit."""
+
+    def change(self, model, edits):
+        graph = model.graph
+        kgeditor.Editor(model, progress=False).apply(
+            {
+                "op": "remove",
+                "head": graph.entities[h],
+                "relation": graph.relations[r],
+                "tail": graph.entities[t],
+            }
+            for h, r, t, _ in facts_of(self.locality[:5])
+        )
+
+
+def test_the_figures_tell_doing_nothing_from_editing_and_from_harming(edit_run, capsys):
+    Vandal.locality = kgeditor.load_edit_set(edit_run).test_locality
+    reports = {}
+    for method in ("zero-shot", "slots", "vandal"):
+        assert main(["fit", "--run", str(edit_run), "--method", method, "--overwrite"]) == 0
+        capsys.readouterr()
+        assert main(["test", "--run", str(edit_run), "--method", method, "--batch-size", "4", "--json"]) == 0
+        reports[method] = json.loads(capsys.readouterr().out)
+    nothing, slots, vandal = reports.values()
+    assert [nothing[key] for key in ("succ@1", "rk@3", "prediction_rk@3", "er_roc", "rk_roc")] == [
+        0,
+        1,
+        1,
+        0,
+        0,
+    ]
+    assert [slots[key] for key in ("succ@1", "inverse_succ@1", "rk@3", "same_entity_rk@3")] == [1, 1, 1, 1]
+    assert 0.65 < vandal["rk@3"] < 0.85  # five of twenty
+    assert vandal["rk_roc"] > 0.9
+    assert (slots["queries"]["rk@3"], slots["edit_set"]) == (2 * 16, "E-world (rebuilt)")
+    assert slots["base_model_hash"] == kgflat.load(edit_run).fingerprint()
+
+    published = kgeditor.test(edit_run, "slots", protocol="published", batch_size=4, progress=False)
+    assert published["succ@1"] == published["raw_succ@1"] == 1 > published["inverse_succ@1"]
+    assert main(["validate", "--run", str(edit_run), "--method", "zero-shot"]) == 0
+    assert "E-world (rebuilt): 4 valid edits" in capsys.readouterr().out
+    with pytest.raises(KGFlatError, match="between 1 and 64"):
+        kgeditor.test(edit_run, "slots", batch_size=65)
+
+
+def test_the_published_layout_and_checkpoint_make_a_run(edit_run, tmp_path):
+    assert main(["export", "--run", str(edit_run), "--out", str(tmp_path / "files")]) == 0
+    graph = kgflat.load_graph(edit_run)
+    checkpoint = save_encoder(
+        tmp_path / "checkpoint", "bert", AutoModelForMaskedLM, len(graph.entities) + len(graph.relations)
+    )
+    args = [
+        "--data.graph",
+        str(tmp_path / "files"),
+        "--checkpoint",
+        checkpoint,
+        "--out",
+        str(tmp_path / "run"),
+    ]
+    assert main(["build", *args]) == 0
+    assert np.array_equal(
+        kgeditor.load_edit_set(tmp_path / "run").test, kgeditor.load_edit_set(edit_run).test
+    )
+    kgeditor.fit(tmp_path / "run", max_steps=0, data=FEW)
+    assert kgeditor.test(tmp_path / "run", limit=2, progress=False)["er_roc"] > 0
