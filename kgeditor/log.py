@@ -117,4 +117,5 @@ def as_edit(record: Edit | Mapping[str, Any], source: str | None = None) -> Edit
         if isinstance(value, bool | list | tuple | dict):
             raise KGFlatError(f"{where}the {name} must be text, not {value!r:.80}")
     op = str(given.get("op", "")).strip().casefold().replace("-", "_").replace(" ", "_")
-    return Edit(op, **{name: given.get(name) for name in (*ARGUMENTS, "made")}, source=source)
+    arguments: dict[str, Any] = {name: given.get(name) for name in (*ARGUMENTS, "made")}
+    return Edit(op, **arguments, source=source)

@@ -32,7 +32,7 @@ def touched_queries(edits: np.ndarray) -> np.ndarray:
 
 
 def _draw(rows: np.ndarray, column: int, values: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    starts, ends = (rows[:, column].searchsorted(values, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    starts, ends = (rows[:, column].searchsorted(values, side) for side in ("left", "right"))
     drawn = np.full((len(values), 4), -1)
     drawn[ends > starts] = rows[random.integers(starts[ends > starts], ends[ends > starts])]
     return drawn

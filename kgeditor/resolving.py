@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,10 @@ def resolve(edits: Sequence[Edit], graph: Graph, trained: Graph) -> list[Edit]:
                 else (graph.relations, graph.relation_names)
             )
             # An id wins over a name, so an id that is another's name would change what that name means.
-            id_, used = getattr(edit, kind) or edit.name, taken.setdefault(kind, {*ids, *names})
+            if kind not in taken:
+                taken[kind] = {*ids, *names}
+            id_: Any = getattr(edit, kind) or edit.name
+            used = taken[kind]
             if id_ in used:
                 raise KGFlatError(
                     f"the {kind} {id_!r} exists already; give a namesake an id of its own as `{kind}`"
@@ -78,7 +82,7 @@ def _was_retrained_with(edit: Edit, trained: Graph) -> bool:
 
 
 def _in_ids(edit: Edit, graph: Graph) -> Edit:
-    ends = {
+    ends: dict[str, Any] = {
         name: graph.entities[graph.entity_index(value)]
         for name in ("head", "tail", "old", "new")
         if (value := getattr(edit, name)) is not None
@@ -88,4 +92,4 @@ def _in_ids(edit: Edit, graph: Graph) -> Edit:
     tick, relation = graph.tick(edit.time), graph.relations[graph.relation_index(str(edit.relation))]
     return replace(
         edit, **ends, relation=relation, time=graph.timeline.format(tick) if graph.timeline else None
-    )  # type: ignore[arg-type]
+    )

@@ -37,7 +37,7 @@ def _build(args: list[str]) -> Outcome:
 def _fit(args: list[str]) -> Outcome:
     started = time.monotonic()
     from kgeditor.api import fit
-    from kgeditor.methods import KGEditor
+    from kgeditor.methods import EditMethod, KGEditor
 
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for name in ("--method", "--run", "--name", "--device"):
@@ -48,7 +48,7 @@ def _fit(args: list[str]) -> Outcome:
     if options.method in (None, KGEditor.key):
         from kgeditor.hypernetwork.command import MetaTrainingCommand
 
-        editor = MetaTrainingCommand(args, started).run()
+        editor: EditMethod = MetaTrainingCommand(args, started).run()
     elif others or options.run is None:
         raise KGFlatError(
             f"the method {options.method} takes --run, and only --name, --overwrite and --device too"

@@ -46,7 +46,7 @@ def edit_set(run: Path, edits: EditSet) -> tuple[dict[str, Any], str]:
 
 
 def editor(method: "EditMethod") -> tuple[dict[str, Any], str]:
-    about = {"method": method.key, "parameters": method.trained_parameters}
+    about: dict[str, Any] = {"method": method.key, "parameters": method.trained_parameters}
     about |= {name: method.provenance[name] for name in ("steps", "seconds")}
     return about, "Saved the {method} editor: {parameters:,} parameters, in {seconds:.0f} seconds.".format(
         **about

@@ -74,6 +74,6 @@ class MetaTrainingCommand(LightningCommand):
             "seconds": time.monotonic() - self._started,
             "edit_set": edit_set.content_hash(),
         }
-        if not trainer.fast_dev_run:
+        if not self.config.trainer.fast_dev_run:
             store.write_editor(self.folder, module.editor)
         return module.editor.to(base.device).eval()

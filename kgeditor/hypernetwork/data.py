@@ -32,7 +32,7 @@ class Lesson(NamedTuple):
 class _Tracer:
     """Traces some of a fixed list of rows. With the cache, the frozen model runs once for each row."""
 
-    def __init__(self, trace: Callable[[np.ndarray], Trace], rows: np.ndarray, cache: tqdm | None) -> None:  # type: ignore[type-arg]
+    def __init__(self, trace: Callable[[np.ndarray], Trace], rows: np.ndarray, cache: tqdm | None) -> None:
         """`cache` is the bar that shows its filling."""
         self._trace, self._rows, self._cache = trace, rows, None
         if cache is not None and len(rows):

@@ -2,7 +2,7 @@
 
 import argparse
 from importlib.metadata import version
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from kgflat.errors import KGFlatError
 
@@ -18,7 +18,7 @@ class Commands:
     def __init__(self, program: str, purpose: str) -> None:
         self.parser: argparse.ArgumentParser = _Parser(prog=program, description=purpose)
         self.parser.add_argument("--version", action="version", version=version("kgflat"))
-        self._commands = self.parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+        self._commands: Any = self.parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add(self, name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
         return self._commands.add_parser(

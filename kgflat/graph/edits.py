@@ -119,9 +119,8 @@ class EditSet:
                     f"its format version is {version!r}, and this kgflat reads {_FORMAT_VERSION}"
                 )
             expected = metadata.pop("hash")
-            edits = cls(
-                graph=graph, **metadata, **safetensors.numpy.load((folder / _ARRAYS_FILE).read_bytes())
-            )
+            metadata |= safetensors.numpy.load((folder / _ARRAYS_FILE).read_bytes())
+            edits = cls(graph=graph, **metadata)
             if edits.content_hash() != expected:
                 raise ValueError("it was altered, or was made for another graph")
         except KeyError as error:

@@ -1,6 +1,6 @@
 """The extra FFN, which reads the last hidden state at a fork and whose output is added to the logits."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -46,4 +46,5 @@ class ExtraFFN(NamedTuple):
         return pick(table.flatten(), state * len(needed) + column)
 
     def to(self, device: torch.device) -> "ExtraFFN":
-        return self._make(None if part is None else part.detach().to(device) for part in self)
+        parts: list[Any] = [None if part is None else part.detach().to(device) for part in self]
+        return ExtraFFN(*parts)

@@ -36,7 +36,7 @@ class Forks(NamedTuple):
     def take(self, forks: Tensor) -> "Forks":
         fork, place = spread(pick(self.size, forks))
         items = pick(pick(self._starts(), forks), fork) + place
-        return Forks(*(pick(field, forks) for field in self[:-1]), pick(self.log_probs, items))
+        return Forks(*(pick(field, items if field is self.log_probs else forks) for field in self))
 
     @staticmethod
     def join(parts: Sequence["Forks"]) -> "Forks":

@@ -10,9 +10,10 @@ from torch import Tensor
 from kgflat.errors import require_range
 from kgflat.graph.queries import Examples, distinct
 from kgflat.models import Seq2SeqConfig, Seq2SeqPredictor
+from kgflat.stage import Stage
 from kgflat.training.calibration import UNCHECKED_TRUST, calibrate_evidence, calibrate_network
 from kgflat.training.data import GraphData
-from kgflat.training.evidence import Stage, embedding_steps, fit_embedding, fit_reader, reader_steps
+from kgflat.training.evidence import embedding_steps, fit_embedding, fit_reader, reader_steps
 from kgflat.training.module import CompletionModule, Schedule
 
 # Small, so that the untrained network does not drown the evidence; at zero it would get no gradient.
