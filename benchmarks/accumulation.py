@@ -17,7 +17,7 @@ from kgeditor.nearby import Neighbourhood
 from kgeditor.rewording import HELD_OUT_KIND, KINDS, reword
 from kgflat.evaluation import RANK_CAP, best_answers, rank_examples
 from kgflat.graph import SPLITS
-from kgflat.graph.queries import AnswerIndex, among, distinct, examples_of, facts_of, firsts, sample, without
+from kgflat.graph.queries import AnswerIndex, among, distinct, examples_of, firsts, sample, without
 
 OUT = Path("runs/accumulation")
 TARGETS = {
@@ -110,6 +110,13 @@ class Retention:
         return float((ranks_of(model, self.rows, true, 3) <= 3).mean())
 
 
+def point(model, rows, true, retention):
+    """Once these edits have been made: Succ@1 of their new answers, and RK@3 on unrelated queries."""
+    made, true = sample(rows[rows[:, 4] >= 0], QUERIES // 8, seed=0), revised(model, true, rows)
+    success = float((ranks_of(model, examples_of(facts_in(made, 4)), true, 1) == 1).mean())
+    return {"edits": len(rows), "succ@1": success, "rk@3": retention(model, true)}
+
+
 def seconds(call):
     started = time.perf_counter()
     call()
@@ -131,15 +138,19 @@ def slow_down(model, queries):
     return (np.min(edited, axis=0) / np.min(unedited, axis=0) - 1).tolist()
 
 
-def measure(run, count):
-    model, random = kgflat.load(run), np.random.default_rng(0)
+def prepare(model, count):
+    """The true answers, the edits, the queries that they touch, and the training examples that they leave."""
     graph = model.graph
     true = AnswerIndex(np.concatenate([graph.split(name) for name in SPLITS]), len(graph.entities))
-    rows = draw_edits(model, true, count, random)
-    added, removed = examples_of(facts_in(rows, 4)), examples_of(facts_in(rows, 3))
-    touched = np.concatenate([added, removed])[:, :3]
-    kept = without(graph.train, facts_of(removed))
-    around, trained = Neighbourhood(kept, touched), examples_of(kept)
+    rows = draw_edits(model, true, count, np.random.default_rng(0))
+    touched = examples_of(np.concatenate([facts_in(rows, 3), facts_in(rows, 4)]))[:, :3]
+    return true, rows, touched, without(graph.train, facts_in(rows, 3))
+
+
+def measure(run, count):
+    model, random = kgflat.load(run), np.random.default_rng(1)
+    graph, (true, rows, touched, kept) = model.graph, prepare(model, count)
+    added, around, trained = examples_of(facts_in(rows, 4)), Neighbourhood(kept, touched), examples_of(kept)
     untouched = trained[~among(trained[:, :3], touched)]
     asked = sample(untouched, QUERIES, seed=1)[:, :3]
     pools = {
@@ -171,10 +182,7 @@ def measure(run, count):
         else:
             in_batches += time.perf_counter() - started
         if end in CHECKPOINTS:
-            made = sample(rows[:end][rows[:end, 4] >= 0], QUERIES // 4, seed=0)
-            now = revised(model, true, rows[:end])
-            success = float((ranks_of(model, examples_of(facts_in(made, 4)), now, 1) == 1).mean())
-            curve.append({"edits": end, "succ@1": success, "rk@3": on_the_way(model, now)})
+            curve.append(point(model, rows[:end], true, on_the_way))
     result |= {"rolled_back": took.count(False), "curve": curve}
     result |= {"ms_per_fact": 1000 * in_batches / (len(rows) - len(singles)), "ms_single_last": singles[-1]}
     result |= {"ms_single_median": float(np.median(singles)), "ms_single_worst": max(singles)}

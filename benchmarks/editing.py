@@ -21,7 +21,6 @@ SETS = {name: [f"--data.graph={name}"] for name in PUBLISHED} | {
 EDITORS = {
     "kgeditor": [],
     "published": [f"--config={RECIPES / 'published.yaml'}"],
-    "slots": ["--method=slots"],
 }
 # What meta-training and refining are each worth, on the validation edits of two sets.
 STUDY = {
@@ -32,7 +31,7 @@ STUDY = {
 }
 CELLS = [f"{name}:{editor}" for name in SETS for editor in EDITORS]
 CELLS += [f"{name}:{editor}" for name in ("A-FB15k237", "E-FB15k237-pt-kge") for editor in STUDY]
-EDITS = {"kgeditor": 300, "slots": 300}  # others get 150
+EDITS = {"kgeditor": 300}  # others get 150
 REQUIRED = {"succ@1": 0.95, "rk@3": 0.97, "prediction_rk@3": 0.95}
 LIMITS = {"parameters": 10_000_000, "fit_seconds": 600}
 

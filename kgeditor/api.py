@@ -115,6 +115,10 @@ def test(
     folder = Path(run).expanduser()
     model, edit_set = store.open_benchmark(folder, device)
     editor = store.read_editor(folder, method, model)
+    if editor.provenance.get("edit_set") not in (None, edit_set.content_hash()):
+        raise KGFlatError(
+            f"the editor {method!r} was trained on another edit set than {run} now has; fit it again"
+        )
     return score_method(
         editor,
         model,

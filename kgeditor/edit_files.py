@@ -20,7 +20,9 @@ def read_edits(path: str | os.PathLike[str]) -> list[Edit]:
     readers = {".csv": _from_table, ".tsv": _from_table, ".jsonl": _from_json_lines}
     if path.suffix.casefold() not in readers:
         raise KGFlatError(f"{path}: the name of a file of edits ends in {', '.join(readers)}")
-    return list(readers[path.suffix.casefold()](path))
+    if not (edits := list(readers[path.suffix.casefold()](path))):
+        raise KGFlatError(f"{path} holds no edits")
+    return edits
 
 
 def write_edits(edits: Sequence[Edit], path: str | os.PathLike[str]) -> None:

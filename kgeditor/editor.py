@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
+from numbers import Integral
 from pathlib import Path
 from threading import RLock
 from typing import Any, Self
@@ -15,7 +16,7 @@ from tqdm import tqdm
 
 import kgflat
 from kgeditor import checks
-from kgeditor.edit_files import write_edits
+from kgeditor.edit_files import read_edits, write_edits
 from kgeditor.log import Edit, as_edit
 from kgeditor.methods.base import editable
 from kgeditor.resolving import newcomers, resolve, verdicts_of
@@ -109,14 +110,18 @@ class Editor:
         """Its id is `relation`, by default the name. The model reads only the name."""
         return self._one(op="add_relation", name=name, description=description, relation=relation, note=note)
 
-    def apply(self, edits: Iterable[Edit | Mapping[str, Any]], *, strict: bool = False) -> list[Edit]:
+    def apply(
+        self, edits: Iterable[Edit | Mapping[str, Any]] | str | os.PathLike[str], *, strict: bool = False
+    ) -> list[Edit]:
         """Make many edits in their order, far faster than one by one. An invalid one refuses them all.
 
         Args:
-            edits: From `read_edits` or another editor's `log`, or dicts of "op" and its arguments.
+            edits: A CSV or JSONL file, another editor's `log`, or dicts of "op" and its arguments.
             strict: Whether one that does not take refuses them all too. Otherwise it alone is rolled back,
                 and is returned with `took` false.
         """
+        if isinstance(edits, str | os.PathLike):
+            edits = read_edits(edits)
         asked = [as_edit(edit, f"edit {number}") for number, edit in enumerate(edits, start=1)]
         with self._transaction():
             model, resolved = self.model, resolve(asked, self.model.graph, self.model.trained_graph)
@@ -132,11 +137,15 @@ class Editor:
                 raise EditFailedError(failed)
             return done
 
-    def undo(self, *edits: Edit | int) -> list[Edit]:
+    def undo(self, *edits: Edit | int | Iterable[Edit | int]) -> list[Edit]:
         """Take edits out of the log, in any order, as if they had never been made. Returns them."""
         with self._transaction():
             log = self.log
-            ids = {_id_in(log, edit) for edit in edits}
+            by_id = {edit.id: edit for edit in log}
+            given = (
+                each if isinstance(each, Iterable) and not isinstance(each, str) else [each] for each in edits
+            )
+            ids = {_id_in(by_id, edit) for group in given for edit in group}
             kept, undone = ([edit for edit in log if (edit.id in ids) == gone] for gone in (False, True))
             _require_unused(undone, kept)
             self._reviser.admit(*newcomers(kept))
@@ -147,11 +156,6 @@ class Editor:
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the log as JSON lines, which `read_edits` reads."""
         write_edits(self.log, path)
-
-    def refresh(self) -> None:
-        """Take in the edits that others have stored in the run that was opened."""
-        with self._transaction():
-            pass
 
     def _one(self, **arguments: Any) -> Edit:
         return self.apply([as_edit(arguments)], strict=True)[0]
@@ -172,7 +176,7 @@ class Editor:
             datetime.now(UTC).isoformat(timespec="seconds"),
         )
         made = [
-            replace(edit, id=id_ if ok else None, made=now, checks=own)
+            replace(edit, id=id_ if ok else None, made=edit.made or now, checks=own)
             for edit, id_, ok, own in zip(edits, ids, took, found, strict=True)
         ]
         log = model.revision.log + tuple(edit.record() for edit in made if edit.took)
@@ -183,9 +187,12 @@ class Editor:
     def _transaction(self) -> Iterator[None]:
         """All that happens within it is kept, and stored if a run was opened, or else none of it."""
         model = self.model
+        model.require_switched_on("edit")
         with self._lock, nullcontext() if self._run is None else self._run.synchronised(model) as store:
             if model.ffn is not None:
-                raise KGFlatError("the model has a hypernetwork's edits; set its `ffn` to None first")
+                raise KGFlatError(
+                    "the model has a hypernetwork's edits; in Python, set its `ffn` to None and save it first"
+                )
             earlier = model.revision
             try:
                 yield
@@ -211,9 +218,11 @@ def _batches(edits: Sequence[Edit]) -> Iterator[list[Edit]]:
         yield batch
 
 
-def _id_in(log: Sequence[Edit], edit: Edit | int) -> int | None:
+def _id_in(log: Mapping[int | None, Edit], edit: Edit | int) -> int | None:
     id_ = edit.id if isinstance(edit, Edit) else edit
-    if not any(other == edit if isinstance(edit, Edit) else other.id == id_ for other in log):
+    if not isinstance(id_, Integral | None):
+        raise KGFlatError(f"undo takes edits or their ids, which are numbers, not {edit!r:.80}")
+    if id_ not in log or (isinstance(edit, Edit) and log[id_] != edit):
         raise KGFlatError(f"the log has no edit {edit}; it may have been undone already")
     return id_
 

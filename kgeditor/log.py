@@ -108,7 +108,9 @@ def as_edit(record: Edit | Mapping[str, Any], source: str | None = None) -> Edit
     where = f"{source}: " if source else ""
     if not isinstance(record, Mapping):
         raise KGFlatError(f"{where}an edit is a mapping with an op and its arguments, not {record!r:.80}")
-    given = {str(key).strip().casefold(): value for key, value in record.items() if value not in (None, "")}
+    given = {str(key).strip().casefold(): value for key, value in record.items() if not _is_blank(value)}
+    if "format_version" not in given:
+        given.pop("made", None)  # only an exported log is a replay
     if str(version := given.pop("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
         raise KGFlatError(f"{where}its format version is {version}, and this kgeditor reads {FORMAT_VERSION}")
     if unknown := given.keys() - {"op", "id", "made", *ARGUMENTS}:
@@ -119,3 +121,8 @@ def as_edit(record: Edit | Mapping[str, Any], source: str | None = None) -> Edit
     op = str(given.get("op", "")).strip().casefold().replace("-", "_").replace(" ", "_")
     arguments: dict[str, Any] = {name: given.get(name) for name in (*ARGUMENTS, "made")}
     return Edit(op, **arguments, source=source)
+
+
+def _is_blank(value: object) -> bool:
+    """A DataFrame's empty cells are objects that print like this."""
+    return not value if isinstance(value, str) else str(value) in ("None", "nan", "<NA>", "NaT")

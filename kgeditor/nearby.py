@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from kgflat.graph.queries import among, examples_of, turned
+from kgflat.graph.edits import EditSet, old_facts
+from kgflat.graph.queries import among, examples_of, turned, without
 
 
 class Neighbourhood:
@@ -29,6 +30,23 @@ class Neighbourhood:
 def touched_queries(edits: np.ndarray) -> np.ndarray:
     """The queries `[any, 3]` whose answers these edits change: their own, and those from the other ends."""
     return np.concatenate([edits[:, :4], turned(edits), turned(edits[:, [0, 1, 2, 4]])])[:, :3]
+
+
+def for_training(edit_set: EditSet) -> Neighbourhood:
+    """Near queries are halved, so that none on which an editor is trained is used to score it."""
+    return _half(edit_set, 0, edit_set.test_locality)
+
+
+def for_scoring(edit_set: EditSet) -> Neighbourhood:
+    return _half(edit_set, 1, edit_set.train_locality)
+
+
+def _half(edit_set: EditSet, half: int, locality: np.ndarray) -> Neighbourhood:
+    edits = np.concatenate([edit_set.train, edit_set.valid, edit_set.test])
+    facts = without(edit_set.graph.train, old_facts(edits))
+    queries = examples_of(facts)[:, :3]
+    others = queries[(queries[:, 0] + queries[:, 1] // 2 + queries[:, 2]) % 2 != half]
+    return Neighbourhood(facts, np.concatenate([others, touched_queries(edits), locality[:, :3]]))
 
 
 def _draw(rows: np.ndarray, column: int, values: np.ndarray, random: np.random.Generator) -> np.ndarray:

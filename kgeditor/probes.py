@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgeditor.nearby import Neighbourhood, touched_queries
+from kgeditor.nearby import for_scoring
 from kgflat.evaluation import best_answers
 from kgflat.graph import EditSet
-from kgflat.graph.edits import NO_ANSWER, as_edits, old_facts
-from kgflat.graph.queries import AnswerIndex, Examples, turned, without
+from kgflat.graph.edits import NO_ANSWER, as_edits
+from kgflat.graph.queries import AnswerIndex, Examples, turned
 from kgflat.models import LinkPredictor
 
 LOCALITY_PER_BATCH = 16
@@ -42,7 +42,7 @@ class Probes(NamedTuple):
         locality = random.permutation(locality)[: len(turns)]
         predictions = np.column_stack([locality[:, :3], best_answers(model, locality[:, :3], model.known, 1)])
         locality, predictions = locality[turns % len(locality)], predictions[turns % len(locality)]
-        around = Neighbourhood(without(model.graph.train, ranker.wrong_facts), touched_queries(edits))
+        around = for_scoring(ranker.edit_set)
         parts = {
             "edit": (batches, edits),
             "raw_edit": (batches, edits),
@@ -72,8 +72,7 @@ class Ranker:
     """Ranks probes under the model as it is at the time."""
 
     def __init__(self, model: LinkPredictor, edit_set: EditSet, filtered: bool) -> None:
-        self.model, self._filtered = model, filtered
-        self.wrong_facts = old_facts(np.concatenate([edit_set.train, edit_set.valid, edit_set.test]))
+        self.model, self.edit_set, self._filtered = model, edit_set, filtered
         self._true = AnswerIndex(edit_set.true_facts(), len(model.graph.entities))
 
     def __call__(self, probes: Probes, cap: int | None) -> np.ndarray:

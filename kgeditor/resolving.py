@@ -10,6 +10,7 @@ import numpy as np
 from kgeditor.log import Edit
 from kgflat.errors import KGFlatError
 from kgflat.graph import Graph
+from kgflat.graph.lookup import name_key
 from kgflat.models.revision import Newcomer, Revision
 from kgflat.tables import printable
 
@@ -47,14 +48,14 @@ def resolve(edits: Sequence[Edit], graph: Graph, trained: Graph) -> list[Edit]:
             )
             # An id wins over a name, so an id that is another's name would change what that name means.
             if kind not in taken:
-                taken[kind] = {*ids, *names}
+                taken[kind] = {*ids, *map(name_key, names)}
             id_: Any = getattr(edit, kind) or edit.name
             used = taken[kind]
-            if id_ in used:
+            if id_ in used or name_key(id_) in used:
                 raise KGFlatError(
                     f"the {kind} {id_!r} exists already; give a namesake an id of its own as `{kind}`"
                 )
-            used.add(id_)
+            used |= {id_, name_key(str(edit.name))}
             resolved.append(replace(edit, **{kind: id_}))
         except KGFlatError as error:
             raise edit.error(error) from None

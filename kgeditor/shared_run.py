@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from kgflat.errors import KGFlatError, first_line
 from kgflat.models import runs
-from kgflat.models.editable import EditablePredictor
+from kgflat.models.editable import FFN_FILE, EditablePredictor
 from kgflat.models.revision import Revision
 
 
@@ -21,10 +20,15 @@ class SharedRun:
     def synchronised(self, model: EditablePredictor) -> Iterator[Callable[[], None]]:
         """Hold the run's lock, and give the model the stored edits. Yields the call that stores new ones."""
         with runs.locked(self._run):
-            folder = runs.model_folder(self._run)
-            if folder is None or _identity(self._run) != self._identity:
-                raise KGFlatError(f"the model in {self._run} was replaced meanwhile; open the run again")
+            folder = runs.require_model(self._run)
             with runs.reporting_damage(self._run):
+                if (identity := _identity(self._run)) != self._identity:
+                    # Only a copy of this very model can hold one of its revisions.
+                    if (Revision.read(folder) or Revision()).stamp not in model.seen_revisions:
+                        raise KGFlatError(
+                            f"the model in {self._run} was replaced meanwhile; open the run again"
+                        )
+                    self._identity = identity
                 model.read_edits(folder)
 
             def store() -> None:
@@ -45,8 +49,9 @@ def _identity(run: Path) -> tuple[int, int] | None:
     return manifest.st_ino, manifest.st_mtime_ns
 
 
-def stored_log(run: Path) -> tuple[dict[str, Any], ...]:
-    """The records of a run's edits, without loading its model."""
+def stored_edits(run: Path) -> tuple[Revision, bool]:
+    """Without loading the model: its revision, and whether it was saved with a benchmark's edits applied."""
     folder = runs.require_model(run)
     with runs.reporting_damage(run):
-        return (Revision.read(folder) or Revision()).log
+        revision = Revision.read(folder) or Revision()
+    return revision, (folder / FFN_FILE).exists() or (len(revision.slots) > 0 and not revision.log)

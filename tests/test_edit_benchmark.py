@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from kgeditor.hypernetwork.data import EditData
 from kgeditor.hypernetwork.module import MetaTraining
 from kgeditor.hypernetwork.traces import Outputs, Trace
 from kgeditor.methods import EditMethod
+from kgeditor.nearby import for_scoring, touched_queries
 from kgeditor.rewording import HELD_OUT_KIND, KINDS, TRAINING_KINDS, reword
 from kgflat import KGFlatError
 from kgflat.cli import main as kgflat_main
@@ -33,7 +35,7 @@ def options(backbone, **more):
     small = {"model": {"backbone": backbone, "reader_steps": 25, "embedding_evidence": False}}
     return (
         small
-        | {"max_steps": 2, "data": {"validation_queries": 20}, "edits": (12, 4, 8), "locality": 60}
+        | {"max_steps": 2, "data": {"validation_queries": 20}, "edits": (12, 4, 8), "locality": 40}
         | more
     )
 
@@ -74,7 +76,7 @@ def test_an_edit_corrects_a_wrong_fact_that_the_base_model_learned(edit_run):
     sizes = [
         len(getattr(edits, name)) for name in ("train", "valid", "test", "train_locality", "test_locality")
     ]
-    assert (edits.label, sizes, edits.overlaps()) == ("E-world (rebuilt)", [12, 4, 8, 40, 20], [])
+    assert (edits.label, sizes, edits.overlaps()) == ("E-world (rebuilt)", [12, 4, 8, 20, 20], [])
     assert among(facts_of(edits.test), world.train).all()
     assert among(old_facts(edits.test), model.graph.train).all()
     assert not among(old_facts(edits.test), np.concatenate([world.train, world.valid, world.test])).any()
@@ -138,6 +140,7 @@ def test_a_published_name_selects_its_recipe_under_the_users_options():
         ("build --data.graph world --task add --trainer.max_time 00:00:01:00 --out NEW", "budgeted in steps"),
         ("build --data.graph world --task add --seeds 3 --out NEW", "did you mean --seed?"),
         ("build --task add", "name a graph"),
+        ("fit --run RUN --json=1", "ignored explicit argument"),
         ("fit --run NEW", "does not exist"),
         ("fit --run RUN --method mend", "unknown method 'mend'"),
         ("fit --run RUN --name ../up", "an editor's name"),
@@ -201,6 +204,24 @@ def test_an_editor_and_an_edit_set_refuse_another_model(edit_run, tmp_path):
         kgeditor.test(run, "zero-shot")
 
 
+def test_an_editor_is_not_tested_on_a_set_that_was_split_again(edit_run, tmp_path):
+    run, edits = shutil.copytree(edit_run, tmp_path / "run"), kgeditor.load_edit_set(edit_run)
+    kgeditor.fit(run, max_steps=0, data=FEW, overwrite=True)
+    replace(edits, train=edits.test, test=edits.train).save(run / "edit-set")
+    with pytest.raises(KGFlatError, match="trained on another edit set"):
+        kgeditor.test(run)
+
+
+def test_a_model_saved_with_a_benchmarks_edits_says_so(edit_run, tmp_path, capsys):
+    model = kgflat.load(edit_run)
+    with kgeditor.fit(edit_run, "slots", overwrite=True).applied(model, [("Peru", "capital", "Quito")]):
+        model.save(tmp_path)
+    for command, is_edited in ((["log"], True), (["undo", "--all"], False), (["log"], False)):
+        assert main([*command, "--run", str(tmp_path)]) == 0
+        assert ("which no log lists" in capsys.readouterr().out) == is_edited
+        assert (kgflat.load(tmp_path).predict("Peru", "capital")[0].name == "Quito") == is_edited
+
+
 def prepared(run, cache, **settings):
     (model, edits), data = store.open_benchmark(run, "cpu"), EditData(**FEW, cache=cache)
     data.prepare(model, edits, seed=0, progress=False)
@@ -250,8 +271,11 @@ def test_training_never_meets_a_held_out_query_or_the_held_out_rewording(edit_ru
         )
     monkeypatch.setitem(KINDS, HELD_OUT_KIND, None)
     _, edits, _, _ = prepared(edit_run, True)
-    held_out = np.concatenate([edits.valid[:, :3], edits.test[:, :3], edits.test_locality[:, :3]])
-    assert len(np.concatenate(traced)) > 30
+    random = np.random.default_rng(0)
+    near = [for_scoring(edits).sharing_entity(edits.train, random) for _ in range(9)]
+    scored = [edits.test_locality, *near, touched_queries(np.concatenate([edits.valid, edits.test]))]
+    held_out = np.concatenate([rows[:, :3] for rows in scored])
+    assert len(np.concatenate(traced)) > 25
     assert not among(np.concatenate(traced), held_out).any()
 
 

@@ -117,6 +117,7 @@ def test_a_file_as_people_save_it_gives_the_same_edits(text, tmp_path):
         ("e.jsonl", '{"op": "add",\n', "line 1: .* is not JSON"),
         ("e.jsonl", '["add", "a", "r", "b"]\n', "line 1: an edit is a mapping"),
         ("e.jsonl", '{"format_version": 2, "op": "add"}\n', "format version is 2"),
+        ("e.csv", "op,head\n", "holds no edits"),
         ("e.xlsx", "", "ends in .csv"),
     ],
 )
@@ -165,6 +166,19 @@ def test_a_write_that_dies_leaves_the_old_state(run, monkeypatch):
             editor.undo(first)
     assert editor.log == Editor.open(run).log == [first]
     assert capital(run, "Indonesia") == "Surabaya"
+
+
+def test_a_kill_during_a_write_leaves_the_old_state_and_no_lock(run):
+    first = Editor.open(run).replace("Indonesia", "capital", "Jakarta", "Surabaya")
+    code = """if True:
+        import os, signal, sys, kgeditor
+        os.fsync = lambda file: (os.ftruncate(file, 100), os.kill(os.getpid(), signal.SIGKILL))
+        kgeditor.Editor.open(sys.argv[1]).undo(1)
+    """
+    assert subprocess.run([sys.executable, "-c", code, run], check=False).returncode == -9
+    editor = Editor.open(run)
+    editor.model.save(run, overwrite=True)  # its own saving does not end an editor's hold on the run
+    assert (capital(run, "Indonesia"), editor.undo(1)) == ("Surabaya", [first])
 
 
 def test_replacing_a_model_keeps_the_edits_that_the_new_one_lacks(run):

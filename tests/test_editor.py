@@ -203,6 +203,8 @@ def test_on_a_tiny_graph_a_removed_answer_falls_below_every_true_one(build):
         ),
         (lambda e: e.add_entity("e1"), "exists already"),
         (lambda e: e.add_entity(e.model.graph.entity_names[0]), "exists already"),
+        (lambda e: e.add_entity(e.model.graph.entity_names[0].upper()), "exists already"),
+        (lambda e: e.undo("2"), "which are numbers"),
         (lambda e: e.add_relation(" "), "the name is missing"),
         (lambda e: e.undo(7), "no edit 7"),
         (lambda e: e.undo(1), "edit 2, .* uses 'used'"),
@@ -250,7 +252,7 @@ def test_evaluation_follows_the_edits(editor, tmp_path):
     editor.remove(*removed)
     assert kgflat.evaluate(model, progress=False)["queries"] == before["queries"] - 4
 
-    # An added answer is filtered, and a removed one, which is last, is no longer.
+    # An added answer comes first, and is filtered.
     head, relation, tail = model.graph.facts("test")[5]
 
     def ranks():
@@ -320,6 +322,42 @@ def test_random_edits_undos_saves_and_loads_match_a_plain_set_of_facts(any_build
                 else:
                     assert all(latest.get(whole[answer.entity]) is False for answer in answers[place:])
     assert not list((tmp_path / "run").glob("replaced-*"))
+
+
+def test_the_edited_graph_trains_the_next_model(editor):
+    graph = editor.model.graph
+    removed, moved = graph.facts("train")[0], graph.facts("test")[0]
+    editor.add_entity("late")
+    editor.add("late", "r0", "e1")
+    editor.add(*moved)
+    editor.remove(*removed)
+    edited = editor.model.edited_graph()
+    assert set(edited.facts("train")) == {*graph.facts("train"), moved, ("late", "r0", "e1")} - {removed}
+    assert edited.facts("test") == graph.facts("test")[1:]
+
+
+def test_a_newcomer_that_leaves_gives_back_the_gates_that_it_narrowed(editor):
+    model, index = editor.model, 1
+    editor.add("e1", "r0", "e2")
+    wide = model.revision.slots.thresholds
+    alike = editor.add_entity(model.graph.entity_names[index] + "s", model.graph.entity_descriptions[index])
+    assert not torch.equal(model.revision.slots.thresholds, wide)
+    editor.undo([alike])
+    assert torch.allclose(model.revision.slots.thresholds, wide)
+
+
+def test_a_switched_off_model_is_neither_edited_nor_saved(editor, tmp_path):
+    edit = editor.add("e1", "r0", "e2")
+    with editor.model.unedited():
+        for call in (lambda: editor.add("e1", "r0", "e3"), lambda: editor.model.save(tmp_path)):
+            with pytest.raises(KGFlatError, match="edits would be lost"):
+                call()
+    assert editor.log == [edit]
+
+
+def test_a_data_frames_empty_cells_are_missing(editor):
+    (edit,) = editor.apply([{"op": "add_entity", "name": "nan", "entity": np.nan, "description": np.nan}])
+    assert (edit.entity, edit.description) == ("nan", None)
 
 
 def test_a_log_replays_on_a_retrained_model(editor, build, tmp_path, caplog):

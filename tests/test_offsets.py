@@ -78,6 +78,19 @@ def test_beams_agree_with_exact_search(build, settings, search, change):
         assert [answer.score for answer in found] == pytest.approx([a.score for a in expected], abs=1e-4)
 
 
+def test_narrow_beams_find_an_added_answer_among_many_known_ones(build):
+    model = build(random_graph(entities=60, relations=1, facts=2400))
+    editor, guesses = (
+        kgeditor.Editor(model, progress=False),
+        model.predict("e0", "r0", k=60, include_known=False),
+    )
+    model.search = Search("beam", beams=3)
+    for guess in guesses[-6:]:
+        edit = editor.add("e0", "r0", guess.entity)
+        assert model.predict("e0", "r0", k=1)[0].entity == guess.entity
+        editor.undo(edit)
+
+
 def test_free_beams_find_an_added_entity(build):
     model = build(evidence=False, objective="vocabulary")
     make_some_edits(model)
@@ -94,6 +107,14 @@ def test_an_ffn_that_adds_nothing_changes_no_score(any_model):
     attach_random_ffn(any_model)
     any_model.ffn = any_model.ffn._replace(values=0 * any_model.ffn.values)
     assert torch.allclose(all_scores(any_model, queries), before, atol=1e-4)
+
+
+def test_splitting_its_units_leaves_an_ffn_the_same(any_model):
+    queries = some_queries(any_model)
+    attach_random_ffn(any_model)
+    few, (keys, bias, values, *_) = all_scores(any_model, queries), any_model.ffn
+    any_model.ffn = ExtraFFN(keys.repeat(4, 1), bias.repeat(4), values.repeat(4, 1) / 4)
+    assert torch.allclose(all_scores(any_model, queries), few, atol=1e-3)
 
 
 def test_forks_multiply_to_the_scores(any_model):

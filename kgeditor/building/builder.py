@@ -112,6 +112,9 @@ def _work_folder(out: Path, order: dict[str, Any], overwrite: bool) -> Path:
     """What was trained under another order is of no use, and takes `overwrite` to throw away."""
     work = out / _WORK
     record = work / "order.json"
+    # These only choose among what the base model answers, so changing them trains nothing again.
+    selecting = ["locality", *["edits", "rank_cap"] * (order["recipe"]["task"] == "add")]
+    order = order | {"recipe": {key: value for key, value in order["recipe"].items() if key not in selecting}}
     if not work.exists() or runs.is_run(out):
         runs.check_destination(out, overwrite)
     if record.exists() and json.loads(record.read_bytes()) != order:

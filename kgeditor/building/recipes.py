@@ -18,7 +18,7 @@ class Recipe:
             entities that are in none of its training facts.
         seed: Of every choice, and of training.
         edits: How many training, validation and test edits. By default up to 1000, 500 and 500.
-        locality: How many locality queries, of which 2000, or a third if that is less, are for testing.
+        locality: How many locality queries, of which 2000, or half if that is less, are for testing.
         pretraining_facts: For `add`, how many facts are left once entities have been held out. By default
             a tenth of the entities are held out.
         all_splits: Whether the base model learns the graph's validation and test facts too.

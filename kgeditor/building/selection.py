@@ -11,7 +11,7 @@ from kgeditor.nearby import touched_queries
 from kgflat.errors import KGFlatError
 from kgflat.evaluation import RANK_CAP, best_answers, rank_examples
 from kgflat.graph import SPLITS, Graph
-from kgflat.graph.edits import TEST_LOCALITY, old_facts
+from kgflat.graph.edits import held_out_locality, old_facts
 from kgflat.graph.queries import AnswerIndex, among, examples_of, firsts, sample, without
 from kgflat.metrics.functional import reciprocal_ranks
 from kgflat.models import LinkPredictor
@@ -35,7 +35,11 @@ def select(base: LinkPredictor, plan: Plan, recipe: Recipe, random: np.random.Ge
         splits = _additions(base, plan.candidates, true, wanted, hardness_cap(graph, recipe), random)
     found = tuple(map(len, splits))
     if not all(found) or (recipe.edits and found != wanted):
-        remedy = "raise surplus or trainer.max_steps" if recipe.task == "edit" else "lower rank_cap"
+        remedy = (
+            "raise surplus or trainer.max_steps, with overwrite"
+            if recipe.task == "edit"
+            else "lower rank_cap"
+        )
         raise KGFlatError(f"found only {found} of the {wanted} edits; ask for fewer, or {remedy}")
     locality = _locality(base, plan, np.concatenate(splits), true, recipe, random)
     return dict(zip(SPLITS, splits, strict=True)) | locality | {"origin": findings}
@@ -92,7 +96,7 @@ def _locality(
             f"the base model ranks only {len(rows)} training answers in its top {_RETAINED_WITHIN}, too few"
             " for the locality queries; raise trainer.max_steps"
         )
-    test, train = np.split(rows, [min(TEST_LOCALITY, len(rows) // 3)])
+    test, train = np.split(rows, [held_out_locality(len(rows))])
     return {"train_locality": train, "test_locality": test}
 
 

@@ -12,6 +12,7 @@ from kgeditor.edit_files import read_edits, write_edits
 from kgeditor.log import ARGUMENTS, Edit, as_edit
 from kgflat.cli.running import Outcome, run_command
 from kgflat.errors import KGFlatError
+from kgflat.graph import load_graph
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,8 +45,11 @@ def _fit(args: list[str]) -> Outcome:
         parser.add_argument(name, nargs="?")
     for name in ("--overwrite", "--json"):
         parser.add_argument(name, action="store_true")
-    options, others = parser.parse_known_args(args)
-    if options.method in (None, KGEditor.key):
+    try:
+        options, others = parser.parse_known_args(args)
+    except argparse.ArgumentError as error:
+        raise KGFlatError(str(error)) from None
+    if options.method in (None, KGEditor.key) or {"-h", "--help"} & set(others):
         from kgeditor.hypernetwork.command import MetaTrainingCommand
 
         editor: EditMethod = MetaTrainingCommand(args, started).run()
@@ -100,12 +104,13 @@ def _edit(options: Namespace) -> Outcome:
 
 
 def _log(options: Namespace) -> Outcome:
-    from kgeditor.shared_run import stored_log
+    from kgeditor.shared_run import stored_edits
 
-    records = stored_log(Path(options.run).expanduser())
-    log = [Edit(**record) for record in records]
+    run = Path(options.run).expanduser()
+    revision, has_unlogged = stored_edits(run)
+    records, log = revision.log, [Edit(**record) for record in revision.log]
     if options.export is None:
-        return Outcome(records, reports.log(log))
+        return Outcome(records, reports.log(log, revision.grow(load_graph(run)), has_unlogged))
     write_edits(log, options.export)
     return Outcome(records, f"Wrote {reports.count(log)} to {options.export}.")
 
@@ -116,5 +121,5 @@ def _undo(options: Namespace) -> Outcome:
     from kgeditor.editor import Editor
 
     editor = Editor.open(options.run, options.device)
-    undone = editor.undo(*(options.ids or editor.log))
+    undone = editor.undo(options.ids or editor.log)
     return Outcome([edit.record() for edit in undone], reports.undone(undone))

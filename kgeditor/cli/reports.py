@@ -1,6 +1,7 @@
 """Results as text for a terminal."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -97,12 +98,22 @@ def edits(results: Sequence[Edit], graph: Graph, strict: bool) -> str:
     )
 
 
-def log(entries: Sequence[Edit]) -> str:
-    rows = [
-        [str(edit.id), str(edit.made), f"{edit}  # {edit.note}" if edit.note else str(edit)]
-        for edit in entries
-    ]
-    return "\n".join(align([["Id", "Made", "Edit"], *rows])) if rows else "The run has no edits."
+def log(entries: Sequence[Edit], graph: Graph, has_unlogged: bool) -> str:
+    names = dict(zip(graph.entities, graph.entity_names, strict=True))
+
+    def described(edit: Edit) -> str:
+        ends: dict[str, Any] = {
+            end: f"{names[id_]} [{id_}]"
+            for end in ("head", "tail", "old", "new")
+            if (id_ := getattr(edit, end)) is not None and names[id_] != id_
+        }
+        return str(replace(edit, **ends)) + f"  # {edit.note}" * bool(edit.note)
+
+    rows = [[str(edit.id), str(edit.made), described(edit)] for edit in entries]
+    lines = align([["Id", "Made", "Edit"], *rows]) if rows else ["The log is empty."]
+    return "\n".join(
+        lines + ["The model was saved with a benchmark's edits, which no log lists."] * has_unlogged
+    )
 
 
 def undone(entries: Sequence[Edit]) -> str:

@@ -12,11 +12,11 @@ from tqdm import tqdm
 
 from kgeditor.hypernetwork.condition import edit_texts
 from kgeditor.hypernetwork.traces import Trace
-from kgeditor.nearby import Neighbourhood, touched_queries
+from kgeditor.nearby import for_training, touched_queries
 from kgeditor.rewording import TRAINING_KINDS, reword
 from kgflat.errors import KGFlatError, require_range
 from kgflat.graph import EditSet
-from kgflat.graph.queries import sample
+from kgflat.graph.queries import among, sample
 from kgflat.models.editable import EditablePredictor
 
 _TRACED_AT_ONCE = 64
@@ -78,16 +78,17 @@ class EditData(pl.LightningDataModule):
 
     def prepare(self, model: EditablePredictor, edit_set: EditSet, seed: int, progress: bool) -> None:
         self._seed, self._model, random = seed, model, np.random.default_rng(seed)
-        edits = self._rows = sample(edit_set.train, self.edit_limit, seed)
+        # A held-out edit is also asked from its other end, which may be a training edit's query.
+        held_out = touched_queries(np.concatenate([edit_set.valid, edit_set.test]))
+        edits = edit_set.train[~among(edit_set.train[:, :3], held_out)]
+        edits = self._rows = sample(edits, self.edit_limit, seed)
         locality = sample(edit_set.train_locality, self.locality_limit, seed)
         if not len(edits) or not len(locality):
             raise KGFlatError(f"{edit_set.label} has no training edits or no training locality queries")
         self._unrelated = len(locality)
         self._near = np.empty((len(edits), 0), dtype=np.int64)  # [edits, any]: places in `locality`, or -1
         if self.near:
-            all_edits = np.concatenate([edit_set.train, edit_set.valid, edit_set.test])
-            held_out = np.concatenate([touched_queries(all_edits), edit_set.test_locality[:, :3]])
-            around = Neighbourhood(edit_set.graph.train, held_out)
+            around = for_training(edit_set)
             near = np.stack(
                 [around.sharing_entity(edits, random), around.sharing_relation(edits, random)], axis=1
             )

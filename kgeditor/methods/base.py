@@ -3,7 +3,7 @@
 import json
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,7 +16,7 @@ from torch import nn
 
 from kgflat.errors import KGFlatError, first_line
 from kgflat.graph.edits import as_edits
-from kgflat.graph.queries import turned
+from kgflat.graph.queries import examples_of, turned
 from kgflat.models import LinkPredictor, runs
 from kgflat.models.editable import EditablePredictor
 
@@ -65,11 +65,16 @@ class EditMethod(nn.Module, ABC):
 
     @contextmanager
     def applied(
-        self, model: LinkPredictor, edits: np.ndarray, both_directions: bool | None = None
+        self,
+        model: LinkPredictor,
+        edits: np.ndarray | Iterable[Sequence[Any]],
+        both_directions: bool | None = None,
     ) -> Iterator[None]:
-        """A context in which the model is edited. `edits` `[edits, 5]` are rows of an `EditSet`."""
+        """A context in which the model is edited: by rows of an `EditSet`, or by facts to add."""
         model = editable(model)
         self._require_base(model)
+        if not isinstance(edits, np.ndarray):
+            edits = as_edits(examples_of(model.graph.encode(edits), ["tail"]))
         if not len(edits):
             raise KGFlatError("there are no edits to apply")
         if self.both_directions if both_directions is None else both_directions:

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from kgflat.matmul import linear
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.keys import BUCKETS, WIDTH, Features
+from kgflat.models.slots import Slots
 from kgflat.ragged import pick, spread
 from kgflat.stage import Stage
 
@@ -74,6 +75,12 @@ class KeySpace:
             nearest = cosines.masked_fill_(is_twin, -1).amax(1).clamp_min(_LEAST_THRESHOLD)
             parts.append(nearest + _CLEARANCE * (1 - nearest) + 2 * is_twin.any(1))
         return torch.cat(parts)
+
+    @staticmethod
+    def bounded_by(keys: Tensor, slots: Slots) -> Tensor:
+        """Which gates change when entities with these keys come or go, `[gates]`."""
+        nearest = (slots.thresholds % 2 - _CLEARANCE) / (1 - _CLEARANCE)
+        return linear(keys, slots.keys).amax(0) >= nearest - 1e-4
 
     def _keys_of(self, entities: range) -> Tensor:
         parts = (

@@ -11,7 +11,6 @@ import torch
 from kgeditor.slots.key_space import KeySpace, learn_key_table
 from kgeditor.slots.values import solve
 from kgflat.graph.queries import among, examples_of, firsts
-from kgflat.matmul import linear
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.revision import Newcomer
 from kgflat.models.slots import Slots
@@ -38,7 +37,11 @@ class Reviser:
         verdicts, old = verdicts[::-1][firsts(verdicts[::-1, :4])], self.verdicts
         changed = np.concatenate([verdicts[~among(verdicts, old)], old[~among(old, verdicts)]])
         wishes = np.column_stack([examples_of(verdicts[:, :4]), np.tile(verdicts[:, 4], 2)])
-        queries = examples_of(changed[:, :4])[:, :3]
+        # A benchmark's edits, in a model that was saved with them, have slots and no verdicts.
+        slotted = self.model.revision.slots.places[:, :3].numpy()
+        queries = np.concatenate(
+            [examples_of(changed[:, :4])[:, :3], slotted[: 0 if len(verdicts) else None]]
+        )
         self.grant(wishes[among(wishes[:, :3], queries)], queries)
         holds = verdicts[:, 4] == 1
         self.model.revision = self.model.revision.changed(
@@ -75,13 +78,14 @@ class Reviser:
                 self.verdicts,
             )
             self.settle(verdicts[(verdicts[:, :3] < (count, kinds, count)).all(1)])
+        space, trained = self._key_space(), len(model.trained_graph.entities)
+        keys = dict(zip(old.entities, space.keys[trained:], strict=True))
         model.revision = model.revision.changed(entities=entities, relations=relations)
-        # No gate may open for a newcomer that is not its owner.
-        slots, space = model.revision.slots, self._key_space()
-        arrived = space.keys[len(model.trained_graph.entities) + min(len(entities), len(old.entities)) :]
-        if len(slots) and len(arrived):
-            too_wide = linear(arrived, slots.keys).amax(0) >= slots.thresholds % 2 - 1e-5
-            thresholds = slots.thresholds.index_put((too_wide,), space.thresholds(slots.owners[too_wide]))
+        keys |= zip(entities, space.keys[trained:], strict=True)
+        slots, moved = model.revision.slots, [keys[each] for each in {*entities} ^ {*old.entities}]
+        if len(slots) and moved:
+            stale = space.bounded_by(torch.stack(moved), slots)
+            thresholds = slots.thresholds.index_put((stale,), space.thresholds(slots.owners[stale]))
             model.revision = model.revision.changed(slots=replace(slots, thresholds=thresholds))
 
     def _key_space(self) -> KeySpace:

@@ -23,7 +23,6 @@ from kgflat.graph.queries import among, distinct, facts_of
 Task: TypeAlias = Literal["edit", "add"]
 
 NO_ANSWER = -1
-TEST_LOCALITY = 2000  # queries, or a third of them all if that is less
 _FORMAT_VERSION = 1
 _METADATA_FILE, _ARRAYS_FILE = "edit-set.json", "edits.safetensors"
 _COLUMNS = {"train": 5, "valid": 5, "test": 5, "train_locality": 4, "test_locality": 4, "withheld": 4}
@@ -138,3 +137,8 @@ def old_facts(edits: np.ndarray) -> Facts:
 def as_edits(examples: np.ndarray) -> np.ndarray:
     """Edits that give these examples' answers, and replace none."""
     return np.column_stack([examples, np.full(len(examples), NO_ANSWER)])
+
+
+def held_out_locality(queries: int) -> int:
+    """How many of so many locality queries are for testing."""
+    return min(2000, queries // 2)

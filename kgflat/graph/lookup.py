@@ -31,7 +31,7 @@ class Lookup:
         text = str(id_or_name).strip()
         if text in self._index_by_id:
             return self._index_by_id[text]
-        any_case = sorted(index for (index,) in self._indices_by_name.get(_trie_key(text), []))
+        any_case = sorted(index for (index,) in self._indices_by_name.get(name_key(text), []))
         matches: list[int] = [index for index in any_case if self._names[index] == text] or any_case
         if not matches:
             raise KGFlatError(f"unknown {self._kind} {text!r}{self._suggestions(text)}")
@@ -43,7 +43,7 @@ class Lookup:
 
     @cached_property
     def _indices_by_name(self) -> marisa_trie.RecordTrie:
-        records = ((_trie_key(name), (index,)) for index, name in enumerate(self._names))
+        records = ((name_key(name), (index,)) for index, name in enumerate(self._names))
         return marisa_trie.RecordTrie("<I", records)
 
     def _suggestions(self, text: str) -> str:
@@ -78,6 +78,6 @@ class Lookup:
         return f"{self._ids[index]!r} ({brief!r})" if brief else repr(self._ids[index])
 
 
-def _trie_key(name: str) -> str:
+def name_key(name: str) -> str:
     """Ignores case and Unicode's alternative spellings. Escaped, because marisa-trie mishandles NUL."""
     return unicodedata.normalize("NFKD", name).casefold().encode("unicode_escape").decode("ascii")

@@ -3,14 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 from torch import Tensor
 
-from kgflat.graph import Graph
-from kgflat.graph.queries import AnswerIndex, Examples
+from kgflat.errors import KGFlatError
+from kgflat.graph import SPLITS, Graph
+from kgflat.graph.queries import AnswerIndex, Examples, among
 from kgflat.models import revision, runs
 from kgflat.models.extra_ffn import ExtraFFN
 from kgflat.models.forks import Forks
@@ -20,11 +22,11 @@ from kgflat.models.revision import Revision
 from kgflat.models.slots import Fired
 from kgflat.text import Wording
 
-__all__ = ["NEWCOMER_SHARE", "EditablePredictor", "Fired"]
+__all__ = ["FFN_FILE", "NEWCOMER_SHARE", "EditablePredictor", "Fired"]
 
 # An added entity's probability under any query, until an edit raises it, times the number of entities.
 NEWCOMER_SHARE = 1e-3
-_FFN_FILE, _KEYS_FILE = "ffn.safetensors", "keys.safetensors"
+FFN_FILE, _KEYS_FILE = "ffn.safetensors", "keys.safetensors"
 
 
 class EditablePredictor(LinkPredictor):
@@ -39,6 +41,7 @@ class EditablePredictor(LinkPredictor):
         self._ffn: ExtraFFN | None = None
         self._revision = Revision()
         self._known: AnswerIndex | None = None
+        self._switched_off = False
         self.key_table: Tensor | None = None  # [buckets, width]: see `kgflat.models.keys`
         self.rewordings: Mapping[int, Wording] = {}  # by entity: read instead of the graph's text
 
@@ -129,12 +132,27 @@ class EditablePredictor(LinkPredictor):
     @contextmanager
     def unedited(self) -> Iterator[None]:
         """A context in which every edit is switched off. Added entities and relations can still be named."""
-        ffn, usual = self._ffn, self.revision
-        self._ffn, self.revision = None, Revision(usual.entities, usual.relations, stamp=usual.stamp)
+        usual = self._ffn, self.revision, self._switched_off
+        blank = Revision(self.revision.entities, self.revision.relations, stamp="")
+        self._ffn, self.revision, self._switched_off = None, blank, True
         try:
             yield
         finally:
-            self._ffn, self.revision = ffn, usual
+            self._ffn, self.revision, self._switched_off = usual
+
+    def require_switched_on(self, action: str) -> None:
+        if self._switched_off:
+            raise KGFlatError(f"cannot {action} within `unedited()`, where the model's edits would be lost")
+
+    def edited_graph(self) -> Graph:
+        """The graph as the edits have left it, on which a new model can be trained."""
+        decided = np.concatenate([self.added, self.removed])
+        train, valid, test = (facts[~among(facts, decided)] for facts in map(self.graph.split, SPLITS))
+        return replace(self.graph, train=np.concatenate([train, self.added]), valid=valid, test=test)
+
+    def write_run(self, folder: Path) -> None:
+        self.require_switched_on("save")
+        super().write_run(folder)
 
     def write_edits(self, folder: Path) -> None:
         if self._ffn is not None:
@@ -143,15 +161,15 @@ class EditablePredictor(LinkPredictor):
                 for name, part in self._ffn._asdict().items()
                 if part is not None
             }
-            safetensors.torch.save_file(parts, folder / _FFN_FILE)
+            safetensors.torch.save_file(parts, folder / FFN_FILE)
         if self.key_table is not None:
             if not (folder / _KEYS_FILE).exists():
                 runs.replace_file(folder / _KEYS_FILE, safetensors.torch.save({"table": self.key_table}))
             runs.replace_file(folder / revision.FILE, self.revision.to_bytes())
 
     def read_edits(self, folder: Path) -> None:
-        if (folder / _FFN_FILE).exists():
-            self._ffn = ExtraFFN(**safetensors.torch.load_file(folder / _FFN_FILE))
+        if (folder / FFN_FILE).exists():
+            self._ffn = ExtraFFN(**safetensors.torch.load_file(folder / FFN_FILE))
         stored = Revision.read(folder, self.revision)
         if stored is not None and stored is not self.revision:
             self.key_table = safetensors.torch.load_file(folder / _KEYS_FILE)["table"]

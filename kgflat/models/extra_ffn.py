@@ -35,15 +35,21 @@ class ExtraFFN(NamedTuple):
         return F.normalize(F.linear(states - self.centre, self.projection))
 
     def effects(self, vectors: Tensor) -> Tensor:
-        """What each unit adds to the logits of output vectors `[outputs, width]`, `[outputs, units]`."""
+        """What `offsets` needs of output vectors `[outputs, width]`: with few units, each one's logits."""
+        if self._is_wide:
+            return vectors
         # Second derivatives, which refining needs, exist only for torch's own product.
         return F.linear(vectors, self.values) if torch.is_grad_enabled() else linear(self.values, vectors).T
 
     def offsets(self, states: Tensor, effects: Tensor, state: Tensor, output: Tensor) -> Tensor:
         """For pairs of a state's index and an output's."""
         needed, column = number(output, len(effects))
-        table = self.activations(states) @ pick(effects, needed).T
+        table = (self(states) if self._is_wide else self.activations(states)) @ pick(effects, needed).T
         return pick(table.flatten(), state * len(needed) + column)
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.values.shape[0] > self.values.shape[1]
 
     def to(self, device: torch.device) -> "ExtraFFN":
         parts: list[Any] = [None if part is None else part.detach().to(device) for part in self]

@@ -1,4 +1,4 @@
-"""The extra FFN that grows: slots, each of which adds an offset to one branch's logit while its gate is open.
+"""The layer that grows: slots, each of which adds an offset to one branch's logit while its gate is open.
 
 A gate opens in two steps. Once for each query, its entity's text must come near enough to the slot's key,
 under the slot's relation and time. The slot then acts at one fork alone.

@@ -16,7 +16,7 @@ LOWEST_KEY = torch.iinfo(torch.int64).min
 
 
 class Nodes(NamedTuple):
-    """Trie nodes of a batch of queries. Every field is `[nodes]`."""
+    """Trie nodes of a batch of queries. Every field has a row for each."""
 
     query: Tensor
     node: Tensor  # -1 once unconstrained decoding has left the trie

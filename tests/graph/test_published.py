@@ -86,7 +86,7 @@ def test_an_edit_set(read, caplog):
         zip("zyxwvu", ["near"] * 6, "yxwvuz", strict=True)
     )
     assert edits.withheld.tolist() == [[0, 1, 1, 0], [2, 1, 5, 0], [3, 1, 4, 0]]
-    assert (len(edits.train_locality), len(edits.test_locality)) == (4, 2)
+    assert (len(edits.train_locality), len(edits.test_locality)) == (3, 3)
     assert (edits.overlaps(), edits.origin["left_out"], caplog.messages) == ([], {}, [])
 
 

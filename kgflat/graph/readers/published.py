@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kgflat.errors import KGFlatError, require_range
-from kgflat.graph.edits import NO_ANSWER, EditSet, Task, old_facts
+from kgflat.graph.edits import NO_ANSWER, EditSet, Task, held_out_locality, old_facts
 from kgflat.graph.graph import Graph
 from kgflat.graph.queries import among, distinct, facts_of, firsts, sample, without
 from kgflat.graph.readers.table import Table, excerpt, read_lines
@@ -24,7 +24,6 @@ MASK = "[MASK]"
 # What our writer adds to the layout: a file, and a key in each stable record.
 MARKER_FILE, HELD_OUT_KEY = "kgflat.json", "kgflat_held_out"
 
-_TEST_LOCALITY = 2000
 _HEAD, _TAIL = 0, 2
 _HEADERS = {"id", "name", "entity", "entities", "entity_id", "relation", "relations", "relation_id"}
 
@@ -399,7 +398,7 @@ def _split_locality(
     """The training and the test examples."""
     unique = stable[firsts(stable)]
     free = unique[~among(unique[:, :3], edits[:, :3]) & ~among(facts_of(unique), withheld)]
-    test = sample(free, min(_TEST_LOCALITY, len(free) // 3), seed)
+    test = sample(free, held_out_locality(len(free)), seed)
     train = free[~among(free[:, :3], test[:, :3])]
     left_out["repeated stable records"] = len(stable) - len(unique)
     left_out["stable records with an edit's query or fact"] = len(unique) - len(free)

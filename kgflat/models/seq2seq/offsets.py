@@ -25,14 +25,26 @@ class Offsets:
             self._effects, self._output = ffn.effects(outputs[0]), outputs[1]
             self.edited = torch.ones(queries, dtype=torch.bool, device=ffn.values.device)
 
+    def reach(self, query: Tensor, node: Tensor) -> Tensor:
+        """Whether any offset may lie at each node or below it."""
+        if self._ffn is not None:
+            return torch.ones_like(node, dtype=torch.bool)
+        # A slot's ancestors all have slots, up to the root.
+        return self._slots(query, node)[1] | ((node == 0) & pick(self.edited, query))
+
     def __call__(self, states: Tensor | None, state: Tensor, query: Tensor, node: Tensor) -> Tensor:
         """For nodes `[nodes]`, each with its query and the index of its parent's state."""
         offsets = torch.zeros(len(node), device=node.device)
         if self._fired is not None:
-            cells = (query << 32) + node
-            slot = torch.searchsorted(self._cells, cells).clamp_max(len(self._cells) - 1)
-            offsets = pick(self._offsets, slot) * (pick(self._cells, slot) == cells)
+            slot, found = self._slots(query, node)
+            offsets = pick(self._offsets, slot) * found
         if self._ffn is not None:
             assert states is not None
             offsets = offsets + self._ffn.offsets(states, self._effects, state, pick(self._output, node))
         return offsets
+
+    def _slots(self, query: Tensor, node: Tensor) -> tuple[Tensor, Tensor]:
+        """Each node's slot, and whether it has one."""
+        cells = (query << 32) + node
+        slot = torch.searchsorted(self._cells, cells).clamp_max(len(self._cells) - 1)
+        return slot, pick(self._cells, slot) == cells

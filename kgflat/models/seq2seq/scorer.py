@@ -83,21 +83,28 @@ class Scorer:
         query = torch.arange(self._queries, device=self.trie.token.device)
         root = torch.zeros_like(query)
         start = root + self._backbone.start_token
-        return Nodes(query, root, start, torch.zeros_like(self._log_new), root - 1, self._log_new)
+        # A node carries its log-probability as a new answer, and what edits above it have added to that.
+        carried = torch.stack([self._log_new, torch.zeros_like(self._log_new)], dim=1)
+        return Nodes(query, root, start, torch.zeros_like(self._log_new), root - 1, carried)
 
     def expand(self, nodes: Nodes) -> tuple[Nodes, Tensor]:
         slots, states = self._decode(nodes.query, nodes.token, nodes.parent)
         parent, child, log_probs = self._choose(states, slots - slots[0], nodes.query, nodes.node)
-        query, as_new = pick(nodes.query, parent), pick(nodes.carried, parent) + log_probs
+        query, carried = pick(nodes.query, parent), pick(nodes.carried, parent)
+        as_new, shift = carried[:, 0].add_(log_probs), carried[:, 1]
         score = self._with_known(as_new, query, child)
-        if self._offsets is not None and len(item := pick(self._offsets.edited, query).nonzero()[:, 0]):
-            # An edit can move mass anywhere below a node, so there a node's score is its whole probability.
+        if self._offsets is not None:
+            item = pick(self._offsets.reach(nodes.query, nodes.node), parent).nonzero()[:, 0]
             fork, row, branch = pick(parent, item), pick(query, item), pick(child, item)
-            above = self._whole(nodes.carried, nodes.query, nodes.node)
-            log_probs = self._whole(pick(as_new, item), row, branch) - pick(above, fork)
-            offsets = self._offsets(states, fork, row, branch)
-            score[item] = pick(nodes.score, fork) + self._edit(log_probs, offsets, fork, len(above))
-        return Nodes(query, child, pick(self.trie.token, child), score, pick(slots, parent), as_new), parent
+            whole = self._whole(pick(as_new, item), row, branch)
+            log_probs = whole - pick(self._whole(nodes.carried[:, 0], nodes.query, nodes.node), fork)
+            shift[item] += self._shifts(log_probs, self._offsets(states, fork, row, branch), fork, len(slots))
+            # Where an edit can move mass below a node, only its whole probability is sure to bound it.
+            score = (
+                score.index_put((item,), whole.where(self._offsets.reach(row, branch), pick(score, item)))
+                + shift
+            )
+        return Nodes(query, child, pick(self.trie.token, child), score, pick(slots, parent), carried), parent
 
     def expand_freely(self, nodes: Nodes) -> tuple[Nodes, Tensor]:
         slots, states = self._decode(nodes.query, nodes.token, nodes.parent)
@@ -114,7 +121,9 @@ class Scorer:
             log_probs = log_probs.log_softmax(1)
         parent, token = spread(torch.full_like(slots, log_probs.shape[1]))
         score = (nodes.score[:, None] + log_probs).flatten()
-        return Nodes(nodes.query[parent], node.flatten(), token, score, slots[parent], score), parent
+        return Nodes(
+            nodes.query[parent], node.flatten(), token, score, slots[parent], nodes.carried[parent]
+        ), parent
 
     def decode_paths(self, query: Tensor, row: Tensor, answers: Tensor) -> DecodedPaths:
         """One decoder pass over the union of the answers' paths."""
@@ -148,7 +157,7 @@ class Scorer:
         offsets = self._offsets(
             paths.states, pick(paths.fork_state, owner), pick(paths.fork_row, owner), child
         )
-        log_probs = self._edit(log_probs, offsets, owner, len(paths.fork_row))
+        log_probs = log_probs + self._shifts(log_probs, offsets, owner, len(paths.fork_row))
         edited = sum_by(pick(log_probs, chosen), paths.example, len(paths.row))
         return torch.where(self._offsets.edited[paths.row], edited, total)
 
@@ -258,6 +267,7 @@ class Scorer:
             return log_probs.new_full((forks,), -torch.inf)
         return (1 - sum_by(log_probs.double().exp(), fork, forks)).clamp_min(0).log().float()
 
-    def _edit(self, log_probs: Tensor, offsets: Tensor, fork: Tensor, forks: int) -> Tensor:
+    def _shifts(self, log_probs: Tensor, offsets: Tensor, fork: Tensor, forks: int) -> Tensor:
+        """By how much these offsets change the branches' log-probabilities, once normalised again."""
         totals = log_totals(log_probs, offsets, fork, self._rest(log_probs.detach(), fork, forks))
-        return log_probs + offsets - pick(totals, fork)
+        return offsets - pick(totals, fork)
