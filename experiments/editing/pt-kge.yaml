@@ -5,4 +5,4 @@ model:
 trainer:
   max_steps: 600
 # So short a training learns only some of the wrong facts.
-surplus: 1.6
+surplus: 1.8

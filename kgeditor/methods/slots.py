@@ -11,7 +11,7 @@ from kgflat.graph.edits import NO_ANSWER
 from kgflat.graph.queries import firsts
 from kgflat.models import LinkPredictor
 from kgflat.models.editable import EditablePredictor
-from kgflat.models.keys import BUCKETS, WIDTH
+from kgflat.models.keys import WIDTH, table_rows
 
 
 class GatedSlots(EditMethod, key="slots"):
@@ -19,7 +19,8 @@ class GatedSlots(EditMethod, key="slots"):
 
     def __init__(self, model: LinkPredictor) -> None:
         super().__init__(model)
-        self.key_table = nn.Parameter(torch.zeros(BUCKETS, WIDTH), requires_grad=False)
+        rows = table_rows(len(model.trained_graph.entities))
+        self.key_table = nn.Parameter(torch.zeros(rows, WIDTH), requires_grad=False)
         self._reviser: Reviser | None = None
 
     def learn(self, model: EditablePredictor, progress: bool = True) -> None:

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from kgflat.matmul import linear
 from kgflat.models.editable import EditablePredictor
-from kgflat.models.keys import BUCKETS, WIDTH, Features
+from kgflat.models.keys import WIDTH, Features, table_rows
 from kgflat.models.slots import Slots
 from kgflat.ragged import pick, spread
 from kgflat.stage import Stage
@@ -30,14 +30,14 @@ def learn_key_table(model: EditablePredictor, progress: bool) -> Tensor:
     counts, count = features.counts.view(-1, 2), len(entities)
     sizes = counts.sum(1)
     starts = sizes.cumsum(0) - sizes
-    table = torch.randn(BUCKETS, WIDTH, generator=random).requires_grad_()
+    table = torch.randn(table_rows(count), WIDTH, generator=random).requires_grad_()
 
     def loss() -> Tensor:
         runs = torch.randint(count, (_BATCH // _RUN, 1), generator=random) + torch.arange(_RUN)
         chosen = (runs % count).unique()
         entity, place = spread(sizes[chosen])
         batch = Features(
-            pick(features.buckets, pick(starts[chosen], entity) + place), counts[chosen].flatten()
+            pick(features.hashes, pick(starts[chosen], entity) + place), counts[chosen].flatten()
         )
         kept = (torch.rand(len(entity), generator=random) >= _DROPPED_SHARE).float()
         similarity = linear(batch.keys(table, kept), batch.keys(table))

@@ -42,7 +42,7 @@ class EditablePredictor(LinkPredictor):
         self._revision = Revision()
         self._known: AnswerIndex | None = None
         self._switched_off = False
-        self.key_table: Tensor | None = None  # [buckets, width]: see `kgflat.models.keys`
+        self.key_table: Tensor | None = None  # [rows, width]: see `kgflat.models.keys`
         self.rewordings: Mapping[int, Wording] = {}  # by entity: read instead of the graph's text
 
     @property

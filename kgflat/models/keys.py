@@ -17,15 +17,20 @@ from torch.nn import functional as F
 from kgflat.ragged import pick
 from kgflat.text import Wording
 
-BUCKETS, WIDTH = 2**15, 128
+WIDTH = 128
 _WORD = re.compile(r"\w+")
 _NAME_CHARACTERS = 256
+
+
+def table_rows(entities: int) -> int:
+    """How many vectors the features of so many entities share."""
+    return min(2**15, max(2**8, 4 * entities))
 
 
 class Features(NamedTuple):
     """Two bags for each wording: of the letter triples in its name, and of the words in its description."""
 
-    buckets: Tensor  # [features]
+    hashes: Tensor  # [features]
     counts: Tensor  # [2 * wordings]
 
     @classmethod
@@ -35,8 +40,8 @@ class Features(NamedTuple):
             framed = f"\t{_folded(name[:_NAME_CHARACTERS])}\n"
             triples = [framed[start : start + 3] for start in range(max(1, len(framed) - 2))]
             bags += [triples, [f"\r{word}" for word in _WORD.findall(_folded(description))]]
-        buckets = [crc32(feature.encode(errors="replace")) % BUCKETS for bag in bags for feature in bag]
-        return cls(torch.tensor(buckets, dtype=torch.long), torch.tensor([len(bag) for bag in bags]))
+        hashes = [crc32(feature.encode(errors="replace")) for bag in bags for feature in bag]
+        return cls(torch.tensor(hashes, dtype=torch.long), torch.tensor([len(bag) for bag in bags]))
 
     def keys(self, table: Tensor, kept: Tensor | None = None) -> Tensor:
         """`[wordings, width]`, of length one. `kept` `[features]` is zero for those to leave out."""
@@ -45,7 +50,7 @@ class Features(NamedTuple):
         starts = (self.counts.cumsum(0) - self.counts)[::2]
         weights = weights if kept is None else weights * kept
         return F.normalize(
-            F.embedding_bag(self.buckets, table, starts, mode="sum", per_sample_weights=weights)
+            F.embedding_bag(self.hashes % len(table), table, starts, mode="sum", per_sample_weights=weights)
         )
 
 

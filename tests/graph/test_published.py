@@ -7,8 +7,7 @@ import pytest
 
 from kgflat.errors import KGFlatError
 from kgflat.graph import SPLITS, load_graph
-from kgflat.graph.readers.published import is_published, read_published
-from kgflat.graph.readers.published_writer import write_published
+from kgflat.graph.readers.published import is_published, read_published, write_published
 
 ROWS = (*SPLITS, "train_locality", "test_locality")
 

@@ -10,7 +10,7 @@ import numpy as np
 from kgflat.errors import KGFlatError
 from kgflat.graph.edits import NO_ANSWER, EditSet
 from kgflat.graph.graph import Graph
-from kgflat.graph.readers.published import EDIT_FILES, HELD_OUT_KEY, MARKER_FILE, MASK, STABLE_FILE
+from kgflat.graph.readers.published.records import EDIT_FILES, HELD_OUT_KEY, MARKER_FILE, MASK, STABLE_FILE
 from kgflat.graph.readers.table import excerpt
 
 

@@ -1,22 +1,17 @@
-"""KGEditor's published edit sets: JSON lines of edits and of stable facts, beside KG-BERT's text files."""
+"""The layout's files: JSON lines of edits and of stable facts, beside KG-BERT's text files."""
 
 import json
-import logging
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kgflat.errors import KGFlatError, require_range
-from kgflat.graph.edits import NO_ANSWER, EditSet, Task, held_out_locality, old_facts
+from kgflat.errors import KGFlatError
+from kgflat.graph.edits import NO_ANSWER, Task
 from kgflat.graph.graph import Graph
-from kgflat.graph.queries import among, distinct, facts_of, firsts, sample, without
 from kgflat.graph.readers.table import Table, excerpt, read_lines
-
-logger = logging.getLogger(__name__)
 
 EDIT_FILES = {"train": "train.jsonl", "valid": "dev.jsonl", "test": "test.jsonl"}
 STABLE_FILE = "stable.jsonl"
@@ -26,102 +21,6 @@ MARKER_FILE, HELD_OUT_KEY = "kgflat.json", "kgflat_held_out"
 
 _HEAD, _TAIL = 0, 2
 _HEADERS = {"id", "name", "entity", "entities", "entity_id", "relation", "relations", "relation_id"}
-
-
-def is_published(folder: Path) -> bool:
-    """Whether the folder is in this layout, be its files sound or not."""
-    return (folder / EDIT_FILES["train"]).is_file() and (folder / STABLE_FILE).is_file()
-
-
-def read_published(folder: Path, seed: int = 0) -> EditSet:
-    """Read a set, and hold out by `seed` what its authors did not. Our writer's splits stay as they are.
-
-    The layout lacks the pre-training facts, so the graph has only the stable and the corrupted ones.
-    """
-    require_range(0, None, seed=seed)
-    marker = _read_marker(folder / MARKER_FILE)
-    texts = _Texts(folder)
-    task, splits = _read_edits(folder, texts)
-    stable, held_out = _read_stable(folder / STABLE_FILE, texts, marked=bool(marker))
-    if not marker and not len(splits["train"]):
-        raise KGFlatError(f"{folder / EDIT_FILES['train']} is empty: the set has no training edits")
-    edits = np.concatenate(list(splits.values()))
-    withheld = distinct(facts_of(edits))
-    known = distinct(np.concatenate([facts_of(stable), old_facts(edits)]))
-    left_out = {"training facts that are an edit's true fact": int(among(known, withheld).sum())}
-    left_out["names of unlisted ids"] = texts.entities.unused_names() + texts.relations.unused_names()
-    prefix, graph_name = _name(folder, task)
-    graph = texts.graph(graph_name, without(known, withheld))
-
-    origin: dict[str, Any] = marker.get("origin", {})
-    if marker:
-        locality = stable[~held_out], stable[held_out]
-    else:
-        seen = set(graph.train[:, [0, 2]].ravel().tolist())
-        train, test = facts_of(splits["train"]), facts_of(splits["test"])
-        resplit = task == "add" and bool(among(test, train).all() or among(train, test).all())
-        if resplit:
-            splits = _split_edits(edits[firsts(edits)], seen, seed)
-            left_out["repeated edits"] = len(edits) - sum(map(len, splits.values()))
-        else:
-            splits = _yield_to_held_out(splits, seen if task == "add" else None, left_out)
-        locality = _split_locality(stable, np.concatenate(list(splits.values())), withheld, seed, left_out)
-        if not len(splits["test"]):
-            cause = "the edits are too few to hold any out" if resplit else "it is missing or empty"
-            raise KGFlatError(f"{folder / EDIT_FILES['test']} gives no test edits: {cause}")
-        if not len(locality[1]):
-            raise KGFlatError(f"{folder / STABLE_FILE} needs at least 3 records that no edit touches")
-        origin = {"layout": "published", "seed": seed, "edits_split_by_seed": resplit}
-
-    result = EditSet(
-        name=marker.get("name", prefix + graph_name),
-        task=task,
-        graph=graph,
-        train=splits["train"],
-        valid=splits["valid"],
-        test=splits["test"],
-        train_locality=locality[0],
-        test_locality=locality[1],
-        withheld=withheld,
-        rebuilt=marker.get("rebuilt", False),
-    )
-    left_out = {what: count for what, count in left_out.items() if count}
-    overlaps = result.overlaps()
-    notes = [f"left out {what}: {count}" for what, count in left_out.items()] + overlaps
-    notes += [f"it has no {split} edits" for split, rows in splits.items() if not len(rows)]
-    if late := texts.entities.late + texts.relations.late:
-        notes.append(f"{len(late)} ids, such as {excerpt(late[0])}, have only a name, and are numbered last")
-    if notes:
-        logger.warning("%s: %s", folder, "; ".join(notes))
-    # A set that was read, written and read again keeps the counts of its first reading.
-    if left_out or not marker:
-        origin["left_out"] = left_out
-    return replace(result, origin=origin | ({"overlaps": overlaps} if overlaps else {}))
-
-
-def _name(folder: Path, task: Task) -> tuple[str, str]:
-    """The set's prefix and its graph's name."""
-    # Resolved only when it must be, so that a link keeps its own name.
-    folder = folder.resolve() if ".." in folder.parts[-2:] else folder.absolute()
-    if folder.name.casefold() in ("editknowledge", "addknowledge"):
-        return f"{task[0].upper()}-", folder.parent.name
-    return "", folder.name
-
-
-def _read_marker(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        return {}
-    lines = read_lines(path)
-    try:
-        marker = json.loads("\n".join(lines.columns[0]))
-    except json.JSONDecodeError as error:
-        if not len(lines):
-            raise KGFlatError(f"{path} is empty") from None
-        raise lines.error(error.lineno - 1, f"this is not JSON ({error.msg})") from None
-    for key, kind in (("name", str), ("rebuilt", bool), ("origin", dict)):
-        if not isinstance(marker, dict) or not isinstance(marker.get(key), kind):
-            raise KGFlatError(f"{path}: expected an object whose {key!r} is a {kind.__name__}")
-    return marker
 
 
 class _Ids:
@@ -156,7 +55,7 @@ class _Ids:
         return tuple(self._names.get(id_) or id_ for id_ in self.indices)
 
 
-class _Texts:
+class Texts:
     def __init__(self, folder: Path) -> None:
         self._descriptions = _read_texts(folder / "entity2textlong.txt")
         self.entities = self._ids(folder, self._descriptions, "entity2textlong.txt", "entity2text.txt")
@@ -282,7 +181,7 @@ def _read_records(path: Path) -> tuple[Table, list[dict[str, Any]]]:
     return lines, records
 
 
-def _encode(lines: Table, records: list[dict[str, Any]], key: str, texts: _Texts) -> np.ndarray:
+def _encode(lines: Table, records: list[dict[str, Any]], key: str, texts: Texts) -> np.ndarray:
     rows = np.empty((len(records), 5), dtype=np.int64)
     for row, record in enumerate(records):
         try:
@@ -292,7 +191,7 @@ def _encode(lines: Table, records: list[dict[str, Any]], key: str, texts: _Texts
     return rows
 
 
-def _read_edits(folder: Path, texts: _Texts) -> tuple[Task, dict[str, np.ndarray]]:
+def read_edits(folder: Path, texts: Texts) -> tuple[Task, dict[str, np.ndarray]]:
     files = {
         split: _read_records(folder / file)
         for split, file in EDIT_FILES.items()
@@ -311,7 +210,7 @@ def _read_edits(folder: Path, texts: _Texts) -> tuple[Task, dict[str, np.ndarray
     return "edit" if key == "ori" else "add", splits
 
 
-def _read_stable(path: Path, texts: _Texts, marked: bool) -> tuple[np.ndarray, np.ndarray]:
+def read_stable(path: Path, texts: Texts, marked: bool) -> tuple[np.ndarray, np.ndarray]:
     """The examples `[examples, 4]`, and which of them our writer marked as held out."""
     lines, records = _read_records(path)
     if not records:
@@ -324,83 +223,3 @@ def _read_stable(path: Path, texts: _Texts, marked: bool) -> tuple[np.ndarray, n
             raise lines.error(row, f"kgflat wrote this set, but its {MARKER_FILE} is missing; copy that too")
     held_out = np.array([record.get(HELD_OUT_KEY, False) for record in records])
     return _encode(lines, records, "triple", texts)[:, :4], held_out
-
-
-def _links(edits: np.ndarray, seen: set[int] | None) -> list[set[tuple[object, ...]]]:
-    """What each edit may share with no other split: its fact, its query and any entity not in `seen`."""
-    return [
-        {("fact", *fact), ("query", *edit[:3])}
-        | {("entity", entity) for entity in (edit[0], edit[3]) if seen is not None and entity not in seen}
-        for edit, fact in zip(edits.tolist(), facts_of(edits).tolist(), strict=True)
-    ]
-
-
-def _yield_to_held_out(
-    splits: Mapping[str, np.ndarray], seen: set[int] | None, left_out: dict[str, int]
-) -> dict[str, np.ndarray]:
-    """Validation edits yield to test edits, and training edits to both."""
-    kept = {}
-    taken: set[tuple[object, ...]] = set()
-    for split in ("test", "valid", "train"):
-        free = np.array([taken.isdisjoint(links) for links in _links(splits[split], seen)], dtype=bool)
-        kept[split] = splits[split][free]
-        taken.update(*_links(kept[split], seen))
-        left_out[f"{split} edits that overlap held-out ones"] = int((~free).sum())
-    return kept
-
-
-def _groups(edits: np.ndarray, rows: list[int], seen: set[int] | None) -> list[list[int]]:
-    """These rows of `edits`, in groups that share no link."""
-    parents = {row: row for row in rows}
-
-    def root(row: int) -> int:
-        while parents[row] != row:
-            parents[row] = parents[parents[row]]
-            row = parents[row]
-        return row
-
-    owners: dict[tuple[object, ...], int] = {}
-    for row, links in zip(rows, _links(edits[rows], seen), strict=True):
-        for link in links:
-            parents[root(row)] = root(owners.setdefault(link, row))
-    groups: dict[int, list[int]] = {}
-    for row in rows:
-        groups.setdefault(root(row), []).append(row)
-    return list(groups.values())
-
-
-def _split_edits(edits: np.ndarray, seen: set[int], seed: int) -> dict[str, np.ndarray]:
-    """Split 2:1:1. Edits that share a fact or a query never part; those that share a new entity seldom do."""
-    rng, quota = np.random.default_rng(seed), len(edits) // 4
-    places = np.full(len(edits), "train")
-
-    def fill(split: str, groups: list[list[int]]) -> int:
-        size = int((places == split).sum())
-        for group in groups:
-            if size + len(group) <= quota and (places[group] == "train").all():
-                places[group] = split
-                size += len(group)
-        return size
-
-    groups = _groups(edits, list(range(len(edits))), seen)
-    groups = [groups[index] for index in rng.permutation(len(groups))]
-    for split in ("test", "valid"):
-        # A split that is a little short is better than one that shares an entity.
-        if 2 * fill(split, groups) < quota:
-            shuffled = [rng.permutation(group).tolist() for group in sorted(groups, key=len, reverse=True)]
-            fill(split, [part for group in shuffled for part in _groups(edits, group, None)])
-    return {split: edits[places == split] for split in EDIT_FILES}
-
-
-def _split_locality(
-    stable: np.ndarray, edits: np.ndarray, withheld: np.ndarray, seed: int, left_out: dict[str, int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The training and the test examples."""
-    unique = stable[firsts(stable)]
-    free = unique[~among(unique[:, :3], edits[:, :3]) & ~among(facts_of(unique), withheld)]
-    test = sample(free, held_out_locality(len(free)), seed)
-    train = free[~among(free[:, :3], test[:, :3])]
-    left_out["repeated stable records"] = len(stable) - len(unique)
-    left_out["stable records with an edit's query or fact"] = len(unique) - len(free)
-    left_out["stable records with a test locality query"] = len(free) - len(test) - len(train)
-    return train, test
