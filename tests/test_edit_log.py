@@ -181,8 +181,8 @@ def test_a_kill_during_a_write_leaves_the_old_state_and_no_lock(run):
     assert (capital(run, "Indonesia"), editor.undo(1)) == ("Surabaya", [first])
 
 
-def test_replacing_a_model_keeps_the_edits_that_the_new_one_lacks(run):
-    stale, editor = kgflat.load(run), Editor.open(run)
+def test_replacing_a_model_keeps_the_edits_that_the_new_one_lacks(run, world_run):
+    stale, editor = kgflat.load(world_run), Editor.open(run)
     edit = editor.replace("Indonesia", "capital", "Jakarta", "Surabaya")
     stale.save(run, overwrite=True)
     (rescued,) = run.glob("replaced-edits-*.jsonl")
