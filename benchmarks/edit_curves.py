@@ -43,14 +43,14 @@ def hypernetwork_curve(model):
     editor = trained_hypernetwork(model, true, untouched, np.concatenate([touched, retention.rows[:, :3]]))
     parts, curve = [], []
     for start, end in zip((0, *CHECKPOINTS), CHECKPOINTS, strict=False):
-        edits, model.ffn = as_edits(examples_of(facts_in(rows[start:end], 4), ["tail"])), None
+        edits, model.change = as_edits(examples_of(facts_in(rows[start:end], 4), ["tail"])), None
         for first in range(0, len(edits), AT_ONCE):
             with editor.applied(model, edits[first : first + AT_ONCE]):
                 parts.append(model.ffn)
         units = {
             name: torch.cat([getattr(part, name) for part in parts]) for name in ("keys", "bias", "values")
         }
-        model.ffn = parts[0]._replace(**units)
+        model.change = parts[0]._replace(**units)
         curve.append(point(model, rows[:end], true, retention))
         print(curve[-1], flush=True)
     return curve

@@ -13,6 +13,7 @@ import torch
 from kgeditor import store
 from kgeditor.hypernetwork.data import EditData
 from kgeditor.hypernetwork.module import MetaTraining
+from kgeditor.methods.kgeditor import KGEditor
 from kgflat.training.budget import Budget
 
 STEPS, WARM_UP, REQUIRED = 20, 3, 10
@@ -24,7 +25,7 @@ def train(model, edit_set, cache):
     data.prepare(model, edit_set, seed=0, progress=False)
     torch.manual_seed(0)
     module = MetaTraining()
-    module.prepare(model, data, Budget())
+    module.prepare(KGEditor(model), model, data, Budget())
     optimizer, lessons = module.configure_optimizers()["optimizer"], iter(data.train_dataloader())
     seconds, losses = [], []
     for _ in range(WARM_UP + STEPS):

@@ -11,7 +11,8 @@ import torch
 
 from kgeditor import store
 from kgeditor.building import Recipe, build_run
-from kgeditor.methods import EditMethod, KGEditor
+from kgeditor.methods import EditMethod
+from kgeditor.methods.base import DEFAULT_METHOD
 from kgeditor.scoring import Protocol, score_method
 from kgflat.arguments import fit_arguments
 from kgflat.errors import KGFlatError
@@ -47,7 +48,7 @@ def build(
 
 def fit(
     run: str | os.PathLike[str],
-    method: str = KGEditor.key,
+    method: str | None = None,
     *,
     name: str | None = None,
     max_time: str | timedelta | None = None,
@@ -56,6 +57,7 @@ def fit(
     device: str | torch.device | None = None,
     overwrite: bool = False,
     config: str | os.PathLike[str] | None = None,
+    editor: Mapping[str, Any] = {},
     model: Mapping[str, Any] = {},
     data: Mapping[str, Any] = {},
     trainer: Mapping[str, Any] = {},
@@ -63,37 +65,34 @@ def fit(
     """Train an editor on a run's edit set, save it in that run, and return it. This is `kgeditor fit`.
 
     Args:
-        name: To save it under. By default the method's.
-        config: A YAML file of options. It and the arguments after it are as in `kgflat.fit`.
+        method: Its key, by default "kgeditor", or its class path.
+        name: To save it under. By default the method's key.
+        editor: The method's own settings. The other arguments are as in `kgflat.fit`, for meta-training.
     """
-    started, folder = time.monotonic(), Path(run).expanduser()
-    limits = {"trainer.max_time": max_time, "trainer.max_steps": max_steps}
-    args = fit_arguments({"config": config, "seed_everything": seed} | limits, model, data, trainer)
-    kind = EditMethod.named(method)
-    if kind is KGEditor:
-        # Lightning takes seconds to import, and only meta-training needs it.
-        from pytorch_lightning.utilities.seed import isolate_rng
+    started = time.monotonic()
+    # Lightning takes seconds to import, and only training needs it.
+    from pytorch_lightning.utilities.seed import isolate_rng
 
-        from kgeditor.hypernetwork.command import MetaTrainingCommand
+    from kgeditor.fitting import EditorFitCommand
 
-        args += fit_arguments({"run": run, "name": name, "device": device}) + ["--overwrite"] * overwrite
-        with isolate_rng():
-            return MetaTrainingCommand(args, started).run()
-    if args:
-        raise KGFlatError(f"the method {method} takes no training options, but got {args[0]}")
-    destination = store.new_editor_folder(folder, name or method, overwrite)
-    base, _ = store.open_benchmark(folder, device)
-    editor = kind(base)
-    editor.learn(base)
-    editor.provenance = {"steps": 0, "seconds": time.monotonic() - started}
-    store.write_editor(destination, editor)
-    return editor
+    shortcuts: dict[str, Any] = {
+        "config": config,
+        "run": run,
+        "method": method,
+        "name": name,
+        "device": device,
+    }
+    shortcuts |= {"seed_everything": seed, "trainer.max_time": max_time, "trainer.max_steps": max_steps}
+    args = fit_arguments(shortcuts, editor=editor, model=model, data=data, trainer=trainer)
+    with isolate_rng():
+        return EditorFitCommand(args + ["--overwrite"] * overwrite, started).run()
 
 
 def test(
     run: str | os.PathLike[str],
-    method: str = KGEditor.key,
+    method: str = DEFAULT_METHOD,
     *,
+    name: str | None = None,
     split: str = "test",
     limit: int | None = None,
     batch_size: int = 2,
@@ -107,17 +106,21 @@ def test(
     A figure is None where no query measures it.
 
     Args:
-        method: The name under which it was saved.
+        method: Its key, or its class path.
+        name: Under which it was saved, if not under that key. Our own methods are found by that alone.
         limit: Make only a random sample of this many edits, drawn with `seed`.
         batch_size: How many edits are made at once, from 1 to 64.
         protocol: "published" makes each edit in one direction only, and filters no rank.
     """
     folder = Path(run).expanduser()
     model, edit_set = store.open_benchmark(folder, device)
-    editor = store.read_editor(folder, method, model)
+    if "." in method and not store.has_editor(folder, method):
+        method = EditMethod.chosen(method).key
+    name = name or method
+    editor = store.read_editor(folder, name, model)
     if editor.provenance.get("edit_set") not in (None, edit_set.content_hash()):
         raise KGFlatError(
-            f"the editor {method!r} was trained on another edit set than {run} now has; fit it again"
+            f"the editor {name!r} was trained on another edit set than {run} now has; fit it again"
         )
     return score_method(
         editor,
@@ -129,7 +132,7 @@ def test(
         protocol=protocol,
         seed=seed,
         progress=progress,
-    ) | {"name": method}
+    ) | {"name": name}
 
 
 vars(test)["__test__"] = False  # or pytest would collect it from any test module that imports it
@@ -140,6 +143,6 @@ def load_edit_set(run: str | os.PathLike[str]) -> EditSet:
     return store.read_edit_set(Path(run).expanduser())
 
 
-def load_editor(run: str | os.PathLike[str], model: LinkPredictor, name: str = KGEditor.key) -> EditMethod:
+def load_editor(run: str | os.PathLike[str], model: LinkPredictor, name: str = DEFAULT_METHOD) -> EditMethod:
     """An editor that `fit` saved in a run. It refuses any model but the one that it was trained for."""
     return store.read_editor(Path(run).expanduser(), name, model)

@@ -189,9 +189,9 @@ class Editor:
         model = self.model
         model.require_switched_on("edit")
         with self._lock, nullcontext() if self._run is None else self._run.synchronised(model) as store:
-            if model.ffn is not None:
+            if model.change is not None:
                 raise KGFlatError(
-                    "the model has a hypernetwork's edits; in Python, set its `ffn` to None and save it first"
+                    "the model has a benchmark's edits; in Python, set its `change` to None and save it first"
                 )
             earlier = model.revision
             try:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kgflat.errors import KGFlatError, first_line
 from kgflat.models import runs
-from kgflat.models.editable import FFN_FILE, EditablePredictor
+from kgflat.models.editable import CHANGE_FILES, EditablePredictor
 from kgflat.models.revision import Revision
 
 
@@ -54,4 +54,5 @@ def stored_edits(run: Path) -> tuple[Revision, bool]:
     folder = runs.require_model(run)
     with runs.reporting_damage(run):
         revision = Revision.read(folder) or Revision()
-    return revision, (folder / FFN_FILE).exists() or (len(revision.slots) > 0 and not revision.log)
+    is_changed = any((folder / name).exists() for name in CHANGE_FILES)
+    return revision, is_changed or (len(revision.slots) > 0 and not revision.log)

@@ -38,7 +38,8 @@ def open_benchmark(run: Path, device: str | torch.device | None) -> tuple[Editab
     """The run's base model, without any edits that the run has gathered since, and its edit set."""
     _require_edit_set(run)
     model = editable(kgflat.load(run, device))
-    model.ffn, model.revision = None, Revision()
+    model.change, model.revision = None, Revision()
+    model.requires_grad_(False)
     return model, read_edit_set(run, model)
 
 
@@ -64,6 +65,10 @@ def write_editor(folder: Path, editor: EditMethod) -> None:
         (folder / "config.yaml").write_text(
             yaml.safe_dump(editor.provenance["config"], sort_keys=False), "utf-8"
         )
+
+
+def has_editor(run: Path, name: str) -> bool:
+    return (_editor_folder(run, name) / _EDITOR_FILE).exists()
 
 
 def read_editor(run: Path, name: str, model: LinkPredictor) -> EditMethod:

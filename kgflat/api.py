@@ -55,7 +55,7 @@ def fit(
         "trainer.max_steps": max_steps,
         "trainer.max_epochs": max_epochs,
     }
-    args = fit_arguments(shortcuts, model, data, trainer)
+    args = fit_arguments(shortcuts, model=model, data=data, trainer=trainer)
     with isolate_rng():  # the run's seed must not become the caller's
         FitCommand(args + ["--overwrite"] * overwrite, started).run(graph)
     return load(out, device)

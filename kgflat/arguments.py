@@ -12,15 +12,10 @@ import torch
 from kgflat.errors import KGFlatError
 
 
-def fit_arguments(
-    shortcuts: Mapping[str, Any],
-    model: Mapping[str, Any] = {},
-    data: Mapping[str, Any] = {},
-    trainer: Mapping[str, Any] = {},
-) -> list[str]:
-    """A shortcut that is None is left out. The three groups override the shortcuts."""
+def fit_arguments(shortcuts: Mapping[str, Any], **groups: Mapping[str, Any]) -> list[str]:
+    """A shortcut that is None is left out. The groups override the shortcuts."""
     options = {key: value for key, value in shortcuts.items() if value is not None}
-    for group, values in {"model": model, "data": data, "trainer": trainer}.items():
+    for group, values in groups.items():
         options |= {f"{group}.{key}": value for key, value in values.items()}
     return [f"--{key}={_as_argument(key, value)}" for key, value in options.items()]
 

@@ -8,7 +8,7 @@ import pytest
 
 import kgeditor.cli
 import kgflat.cli
-from kgeditor.hypernetwork.command import MetaTrainingCommand
+from kgeditor.fitting import EditorFitCommand
 from kgflat import load_graph
 from kgflat.training import FitCommand
 
@@ -38,7 +38,7 @@ def test_examples_run(page, backbone, tmp_path, monkeypatch):
         "--data.validation_queries=4",
         *evidence,
     )
-    shorten(MetaTrainingCommand, "--trainer.max_steps=2", "--data.edits=4", "--data.locality=4")
+    shorten(EditorFitCommand, "--trainer.max_steps=2", "--data.edits=4", "--data.locality=4")
     monkeypatch.setattr("kgeditor.building.selection._USUAL_LOCALITY", 12)
     # No benchmark can be downloaded here, so `world` stands in for them.
     monkeypatch.setattr(

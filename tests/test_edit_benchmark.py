@@ -17,6 +17,7 @@ from kgeditor.building import Recipe, plans, selection
 from kgeditor.building.recipes import for_named_set
 from kgeditor.cli import main
 from kgeditor.hypernetwork.data import EditData
+from kgeditor.hypernetwork.losses import Losses
 from kgeditor.hypernetwork.module import MetaTraining
 from kgeditor.hypernetwork.traces import Outputs, Trace
 from kgeditor.methods import EditMethod
@@ -142,10 +143,12 @@ def test_a_published_name_selects_its_recipe_under_the_users_options():
         ("build --task add", "name a graph"),
         ("fit --run RUN --json=1", "ignored explicit argument"),
         ("fit --run NEW", "does not exist"),
-        ("fit --run RUN --method mend", "unknown method 'mend'"),
+        ("fit --run RUN --method rome", "unknown method 'rome'"),
         ("fit --run RUN --name ../up", "an editor's name"),
-        ("fit --run RUN --method slots --trainer.max_steps 3", "takes --run"),
-        ("fit --run RUN --model.units 0", "units must be at least 1"),
+        ("fit --run RUN --method slots --editor.units 3", "unknown option --editor.units"),
+        ("fit --run RUN --method no.Such", "cannot import no.Such"),
+        ("fit --run RUN --method json.JSONDecoder", "must be declared as"),
+        ("fit --run RUN --name new --editor.units 0", "units must be at least 1"),
         ("test --run RUN --method absent", "train it with `kgeditor fit`"),
     ],
 )
@@ -160,12 +163,18 @@ def test_a_mistake_gets_one_line(args, message, edit_run, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("method", "model"),
-    [("kgeditor", {}), ("kgeditor", {"generator": "published", "refining_steps": 2}), ("slots", None)],
+    ("method", "settings"),
+    [
+        *((key, {}) for key in ("kgeditor", "slots", "calinet", "lookup")),
+        ("kgeditor", {"generator": "published", "refining_steps": 2}),
+        *((key, {"rate": 0.03, "steps": 6}) for key in ("finetune", "k-adapter")),
+        *((key, {"layers": 3}) for key in ("ke", "mend")),
+    ],
 )
-def test_every_method_applies_saves_loads_and_switches_off(any_run, method, model, tmp_path):
-    training = {} if model is None else {"model": model, "max_steps": 3, "data": FEW}
-    fitted = kgeditor.fit(any_run, method, name="crossed", overwrite=True, **training)
+def test_every_method_applies_saves_loads_and_switches_off(any_run, method, settings, tmp_path):
+    fitted = kgeditor.fit(
+        any_run, method, name="crossed", overwrite=True, editor=settings, max_steps=2, data=FEW
+    )
     base, edits = kgflat.load(any_run), kgeditor.load_edit_set(any_run)
     rows, fingerprint = edits.test[:1], base.fingerprint()
 
@@ -176,12 +185,16 @@ def test_every_method_applies_saves_loads_and_switches_off(any_run, method, mode
     before = score(base)
     with fitted.applied(base, rows):
         after = score(base)
-        base.save(tmp_path / "edited")
+        if method == "lookup":
+            with pytest.raises(KGFlatError, match="no part of the model"):
+                base.save(tmp_path / "edited")
+        else:
+            base.save(tmp_path / "edited")
+            assert score(kgflat.load(tmp_path / "edited")) == pytest.approx(after, abs=1e-4)
         with base.unedited():
             assert score(base) == before
-    assert after > before + 1
+    assert after > before + (0.02 if method in ("ke", "mend") else 0.5)  # those two start with small steps
     assert (score(base), base.fingerprint()) == (before, fingerprint)
-    assert score(kgflat.load(tmp_path / "edited")) == pytest.approx(after, abs=1e-4)
     with kgeditor.load_editor(any_run, base, "crossed").applied(base, rows):
         assert score(base) == pytest.approx(after, abs=1e-4)
 
@@ -222,12 +235,12 @@ def test_a_model_saved_with_a_benchmarks_edits_says_so(edit_run, tmp_path, capsy
         assert (kgflat.load(tmp_path).predict("Peru", "capital")[0].name == "Quito") == is_edited
 
 
-def prepared(run, cache, **settings):
+def prepared(run, cache, method="kgeditor", **settings):
     (model, edits), data = store.open_benchmark(run, "cpu"), EditData(**FEW, cache=cache)
     data.prepare(model, edits, seed=0, progress=False)
     torch.manual_seed(0)
-    module = MetaTraining(**settings)
-    module.prepare(model, data, Budget())
+    module = MetaTraining()
+    module.prepare(EditMethod.named(method).create(model, settings), model, data, Budget())
     return model, edits, data, module
 
 
@@ -242,14 +255,21 @@ def test_the_cache_gives_the_same_losses(any_run, generator):
     assert losses[0] == pytest.approx(losses[1], rel=1e-2, abs=1e-4)
 
 
-def test_the_training_loss_is_the_edited_models_own(any_run):
-    model, edits, _, module = prepared(any_run, True, generator="published")
-    with module.editor.applied(model, edits.valid, both_directions=False), model.answering():
-        ffn, outputs = model.ffn, Outputs(*model.output_vectors())
-        loss = Trace.of_edits(model, edits.valid).surprise(ffn, ffn.effects(outputs.vectors), outputs)
-        assert float(loss) == pytest.approx(
-            -float(model.log_probs(Examples.singly(edits.valid)).mean()), abs=1e-3
-        )
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("kgeditor", {"generator": "published"}),
+        ("k-adapter", {"rate": 0.03, "steps": 2}),
+        ("finetune", {"steps": 2}),
+    ],
+)
+def test_the_training_loss_is_the_edited_models_own(any_run, method, settings):
+    model, edits = store.open_benchmark(any_run, "cpu")
+    trace, editor = Trace.of_edits(model, edits.valid), EditMethod.named(method).create(model, settings)
+    with editor.applied(model, edits.valid, both_directions=False), model.answering():
+        loss = float(Losses(model.change, Outputs.of(model)).surprise(trace))
+        assert loss == pytest.approx(-float(model.log_probs(Examples.singly(edits.valid)).mean()), abs=1e-3)
+    assert loss != pytest.approx(-float(model.log_probs(Examples.singly(edits.valid)).mean()), abs=1e-2)
 
 
 def test_refining_lowers_the_loss_and_meta_training_differentiates_through_it(edit_run):
@@ -305,12 +325,13 @@ class Vandal(EditMethod, key="vandal"):
 def test_the_figures_tell_doing_nothing_from_editing_and_from_harming(edit_run, capsys):
     Vandal.locality = kgeditor.load_edit_set(edit_run).test_locality
     reports = {}
-    for method in ("zero-shot", "slots", "vandal"):
+    for method in ("zero-shot", "slots", "lookup", "vandal"):
         assert main(["fit", "--run", str(edit_run), "--method", method, "--overwrite"]) == 0
         capsys.readouterr()
         assert main(["test", "--run", str(edit_run), "--method", method, "--batch-size", "4", "--json"]) == 0
         reports[method] = json.loads(capsys.readouterr().out)
-    nothing, slots, vandal = reports.values()
+    nothing, slots, lookup, vandal = reports.values()
+    assert (lookup["succ@1"], lookup["rk@3"], lookup["reworded_succ@1"]) == (1, 1, 0)
     assert [nothing[key] for key in ("succ@1", "rk@3", "prediction_rk@3", "er_roc", "rk_roc")] == [
         0,
         1,

@@ -72,7 +72,7 @@ def test_scores_top_k_ranks_and_forks_agree(build_masked, monkeypatch, edited):
     expected = forks.log_probs.detach().view(3, 40).clone()
     if edited:
         torch.manual_seed(0)
-        model.ffn = ExtraFFN(torch.randn(4, 16), torch.ones(4), 0.1 * torch.randn(4, 16))
+        model.change = ExtraFFN(torch.randn(4, 16), torch.ones(4), 0.1 * torch.randn(4, 16))
 
         def fired(queries):
             query = torch.from_numpy(np.flatnonzero(queries[:, 0] == 2))

@@ -6,9 +6,11 @@ import torch
 from tiny import random_graph
 
 import kgeditor
+from kgeditor.methods.base import last_sites
 from kgflat import Search
 from kgflat.graph.queries import Examples, examples_of
 from kgflat.models.extra_ffn import ExtraFFN
+from kgflat.models.patch import Patch
 from kgflat.search import TIE
 
 
@@ -29,7 +31,15 @@ def attach_random_ffn(model):
     random, width = torch.Generator().manual_seed(0), model.output_vectors()[0].shape[1]
     keys, values = torch.randn(2, 6, width, generator=random)
     scale = model.output_vectors()[0].detach().norm(dim=1).mean()
-    model.ffn = ExtraFFN(keys, torch.zeros(6), values / scale)
+    model.change = ExtraFFN(keys, torch.zeros(6), values / scale)
+
+
+def attach_random_patch(model):
+    """Changes a weight in the first layer, and adds an adapter to the last."""
+    random, (first, *_, last) = torch.Generator().manual_seed(0), last_sites(model, 99)
+    name, weight = next(model.network.get_submodule(first).named_parameters(prefix=first))
+    keys, values = torch.randn(2, 6, 16, generator=random)
+    model.change = Patch({name: -weight.detach()}, {last: ExtraFFN(keys, torch.zeros(6), values)})
 
 
 def make_some_edits(model):
@@ -39,7 +49,7 @@ def make_some_edits(model):
         editor.replace(head, relation, tail, "new owl", time=time[0] if time else None)
 
 
-@pytest.mark.parametrize("change", [attach_random_ffn, make_some_edits])
+@pytest.mark.parametrize("change", [attach_random_ffn, attach_random_patch, make_some_edits])
 def test_scores_top_k_and_ranks_agree(any_model, change):
     model, queries = any_model, some_queries(any_model)
     before = all_scores(model, queries)
@@ -105,15 +115,24 @@ def test_an_ffn_that_adds_nothing_changes_no_score(any_model):
     queries = some_queries(any_model)
     before = all_scores(any_model, queries)
     attach_random_ffn(any_model)
-    any_model.ffn = any_model.ffn._replace(values=0 * any_model.ffn.values)
+    any_model.change = any_model.ffn._replace(values=0 * any_model.ffn.values)
     assert torch.allclose(all_scores(any_model, queries), before, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["build", "build_masked"])
+def test_without_evidence_a_patch_is_the_same_as_changing_the_network(kind, request):
+    model = request.getfixturevalue(kind)(**{"evidence": False} if kind == "build" else {})
+    attach_random_patch(model)
+    patch, patched = model.change, all_scores(model, some_queries(model))
+    with model.unedited(), patch.on(model.network):
+        assert torch.allclose(all_scores(model, some_queries(model)), patched, atol=1e-3)
 
 
 def test_splitting_its_units_leaves_an_ffn_the_same(any_model):
     queries = some_queries(any_model)
     attach_random_ffn(any_model)
     few, (keys, bias, values, *_) = all_scores(any_model, queries), any_model.ffn
-    any_model.ffn = ExtraFFN(keys.repeat(4, 1), bias.repeat(4), values.repeat(4, 1) / 4)
+    any_model.change = ExtraFFN(keys.repeat(4, 1), bias.repeat(4), values.repeat(4, 1) / 4)
     assert torch.allclose(all_scores(any_model, queries), few, atol=1e-3)
 
 

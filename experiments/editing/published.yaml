@@ -1,10 +1,11 @@
 # KGEditor as published: kgeditor fit --run RUN --config experiments/editing/published.yaml --name published
 # The margin, and a rate above the reference's 5e-4, did best on validation edits.
-model:
+editor:
   generator: published
   units: 64
   condition_width: 256
   both_directions: false
+model:
   optimizer: rmsprop
   learning_rate: 2.0e-3
   margin: 0.3

@@ -1,4 +1,4 @@
 # The default hypernetwork, with three unrolled steps on what it generates:
 # kgeditor fit --run RUN --config experiments/editing/refined.yaml --name refined
-model:
+editor:
   refining_steps: 3

@@ -1,6 +1,5 @@
 """What each command does. Heavy imports wait for the command that needs them."""
 
-import argparse
 import time
 from argparse import Namespace
 from collections.abc import Sequence
@@ -37,37 +36,17 @@ def _build(args: list[str]) -> Outcome:
 
 def _fit(args: list[str]) -> Outcome:
     started = time.monotonic()
-    from kgeditor.api import fit
-    from kgeditor.methods import EditMethod, KGEditor
+    from kgeditor.fitting import EditorFitCommand
 
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for name in ("--method", "--run", "--name", "--device"):
-        parser.add_argument(name, nargs="?")
-    for name in ("--overwrite", "--json"):
-        parser.add_argument(name, action="store_true")
-    try:
-        options, others = parser.parse_known_args(args)
-    except argparse.ArgumentError as error:
-        raise KGFlatError(str(error)) from None
-    if options.method in (None, KGEditor.key) or {"-h", "--help"} & set(others):
-        from kgeditor.hypernetwork.command import MetaTrainingCommand
-
-        editor: EditMethod = MetaTrainingCommand(args, started).run()
-    elif others or options.run is None:
-        raise KGFlatError(
-            f"the method {options.method} takes --run, and only --name, --overwrite and --device too"
-        )
-    else:
-        editor = fit(
-            options.run, options.method, name=options.name, device=options.device, overwrite=options.overwrite
-        )
-    return Outcome(*reports.editor(editor))
+    return Outcome(*reports.editor(EditorFitCommand(args, started).run()))
 
 
 def _score(options: Namespace) -> Outcome:
     from kgeditor.api import test
 
-    given = {name: getattr(options, name) for name in ("limit", "seed", "batch_size", "protocol", "device")}
+    given = {
+        name: getattr(options, name) for name in ("name", "limit", "seed", "batch_size", "protocol", "device")
+    }
     report = test(
         options.run, options.method, split="test" if options.command == "test" else "valid", **given
     )

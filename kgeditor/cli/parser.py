@@ -44,9 +44,8 @@ def build_parser() -> argparse.ArgumentParser:
     commands.add("fit", "Train an editor on a run's edit set.")
     for name, split in (("validate", "validation"), ("test", "test")):
         scoring = commands.add(name, f"Score an editor on the {split} edits.", running)
-        scoring.add_argument(
-            "--method", "--name", default="kgeditor", help="the saved editor (default: kgeditor)"
-        )
+        scoring.add_argument("--method", default="kgeditor", help="its key or class path (default: kgeditor)")
+        scoring.add_argument("--name", help="under which it was saved (default: its key)")
         scoring.add_argument("--limit", type=int, metavar="N", help="make a random sample of N edits")
         scoring.add_argument(
             "--seed", type=int, default=0, help="of that sample and of the queries (default: 0)"

@@ -28,9 +28,10 @@ def edit_texts(model: EditablePredictor, edits: np.ndarray) -> list[Tensor]:
 class Condition(nn.Module):
     """A bidirectional LSTM over the backbone's own token embeddings, which stay frozen."""
 
-    def __init__(self, input_width: int, width: int) -> None:
+    def __init__(self, model: EditablePredictor, width: int) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(input_width, _HIDDEN, bidirectional=True, batch_first=True)
+        (text,) = model.input_vectors([Wording("")])
+        self.lstm = nn.LSTM(text.shape[1], _HIDDEN, bidirectional=True, batch_first=True)
         self.output = nn.Sequential(nn.Linear(2 * _HIDDEN, width), nn.Tanh())
 
     def forward(self, texts: list[Tensor]) -> Tensor:

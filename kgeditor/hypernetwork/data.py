@@ -24,8 +24,8 @@ _TRACED_AT_ONCE = 64
 
 class Lesson(NamedTuple):
     texts: list[Tensor]
-    edits: Trace  # from which the FFN is generated
-    asked: Trace  # on which it is judged: the same edits, and any rewordings of them
+    edits: Trace  # from which the change is generated
+    asked: list[Trace]  # on which it is judged: the same edits, and any rewordings of them
     locality: Trace
 
 
@@ -124,9 +124,9 @@ class EditData(pl.LightningDataModule):
 
     def lesson(self, edits: np.ndarray, locality: np.ndarray) -> Lesson:
         """For these places among the edits and the unrelated queries."""
-        asked = made = self._trace_edits(edits)
+        asked = [made := self._trace_edits(edits)]
         if len(reworded := self._reworded[edits][self._reworded[edits] >= 0]):
-            asked = Trace.join([made, self._trace_reworded(reworded)])
+            asked.append(self._trace_reworded(reworded))
         locality = np.append(locality, self._near[edits][self._near[edits] >= 0])
         return Lesson(edit_texts(self._model, self._rows[edits]), made, asked, self._trace_locality(locality))
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from kgeditor.hypernetwork.losses import Losses
 from kgeditor.hypernetwork.traces import Outputs, Trace
 from kgflat.models.extra_ffn import ExtraFFN
 from kgflat.ragged import pick
@@ -25,7 +26,7 @@ class Generator(nn.Module, ABC):
         """For edits with these conditions `[edits, condition width]`."""
 
 
-class _Change(nn.Module):
+class MatrixChange(nn.Module):
     """KGEditor's change to one matrix: sigmoid(gate) * (A * gradient + B), with A and B of rank one."""
 
     def __init__(self, condition: int, rows: int, columns: int) -> None:
@@ -34,6 +35,13 @@ class _Change(nn.Module):
         self.mlp = nn.Sequential(
             nn.Linear(condition, condition), nn.Tanh(), nn.Linear(condition, sum(self._sizes))
         )
+
+    def start_as_descent(self) -> "MatrixChange":
+        """Untrained, it then steps down the gradient, and not in a random direction."""
+        weight, bias = (parameter.data for parameter in self.mlp[-1].parameters())
+        weight *= 0.1
+        bias.zero_().split(self._sizes)[2].fill_(-2)
+        return self
 
     def forward(self, condition: Tensor, gradient: Tensor) -> Tensor:
         row_a, row_b, column_a, column_b, gate = self.mlp(condition).split(self._sizes)
@@ -51,7 +59,7 @@ class Published(Generator):
         self.keys = nn.Parameter(torch.randn(units, width))
         self.bias = nn.Parameter(torch.zeros(units))
         self.values = nn.Parameter(0.02 * torch.randn(units, width))
-        self.key_change, self.value_change = (_Change(condition, units, width) for _ in range(2))
+        self.key_change, self.value_change = (MatrixChange(condition, units, width) for _ in range(2))
         self.register_buffer("scales", torch.ones(2))
 
     def calibrate(self, states: Tensor, vectors: Tensor) -> None:
@@ -60,8 +68,7 @@ class Published(Generator):
     def forward(self, conditions: Tensor, trace: Trace, outputs: Outputs) -> ExtraFFN:
         with torch.enable_grad():
             matrices = [matrix.detach().requires_grad_() for matrix in (self.keys, self.values)]
-            ffn = self._ffn(*matrices)
-            loss = trace.queries * trace.surprise(ffn, ffn.effects(outputs.vectors), outputs)
+            loss = trace.queries * Losses(self._ffn(*matrices), outputs).surprise(trace)
             for_keys, for_values = torch.autograd.grad(loss, matrices)
         condition = conditions.mean(0)
         # Each softmax spreads a weight of one over all units, which this scale gives back.

@@ -1,7 +1,6 @@
-"""The LightningModule that meta-trains the hypernetwork."""
+"""The LightningModule that meta-trains an editor."""
 
 import math
-from dataclasses import asdict
 from typing import Any, Literal
 
 import pytorch_lightning as pl
@@ -9,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from kgeditor.hypernetwork.data import EditData, Lesson
+from kgeditor.hypernetwork.losses import Losses
 from kgeditor.hypernetwork.traces import Outputs
-from kgeditor.methods.kgeditor import HypernetworkConfig, KGEditor
+from kgeditor.methods import LearnedMethod
 from kgflat.errors import KGFlatError, require_range
 from kgflat.models.editable import EditablePredictor
 from kgflat.training.budget import Budget
@@ -24,7 +24,7 @@ class MetaTraining(pl.LightningModule):
     The base model is no submodule of this one, so no optimiser can reach it.
     """
 
-    editor: KGEditor
+    editor: LearnedMethod
 
     def __init__(
         self,
@@ -32,7 +32,6 @@ class MetaTraining(pl.LightningModule):
         learning_rate: float = 1e-3,
         margin: float = 1e-3,
         multiplier_rate: float = 0.01,
-        **hypernetwork: Any,
     ) -> None:
         """
         Args:
@@ -43,23 +42,22 @@ class MetaTraining(pl.LightningModule):
         """
         super().__init__()
         require_range(0, None, learning_rate=learning_rate, margin=margin, multiplier_rate=multiplier_rate)
-        self.config = HypernetworkConfig(**hypernetwork)
         self.optimizer_name, self.learning_rate = optimizer, learning_rate
         self.margin, self.multiplier_rate = margin, multiplier_rate
         self.multiplier = nn.Parameter(torch.ones(()))
 
-    def prepare(self, model: EditablePredictor, data: EditData, budget: Budget) -> None:
-        """Build the editor for this model, once `data` is prepared."""
-        self.editor = KGEditor(model, **asdict(self.config)).to(model.device)
-        self._outputs, self._budget = Outputs(*model.output_vectors()), budget
-        self.editor.generator.calibrate(data.sample_states(), self._outputs.vectors)
+    def prepare(
+        self, editor: LearnedMethod, model: EditablePredictor, data: EditData, budget: Budget
+    ) -> None:
+        """Take on an editor for this model, once `data` is prepared."""
+        self.editor, self._outputs, self._budget = editor.to(model.device), Outputs.of(model), budget
+        editor.calibrate(data.sample_states(), self._outputs.vectors)
 
     def losses(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
         """The cross-entropy and the KL divergence."""
-        outputs = self._outputs
-        ffn = self.editor(lesson.texts, lesson.edits, outputs)
-        effects = ffn.effects(outputs.vectors)
-        return lesson.asked.surprise(ffn, effects, outputs), lesson.locality.divergence(ffn, effects, outputs)
+        losses = Losses(self.editor(lesson.texts, lesson.edits, self._outputs), self._outputs)
+        surprise = torch.stack([trace.queries * losses.surprise(trace) for trace in lesson.asked]).sum()
+        return surprise / sum(trace.queries for trace in lesson.asked), losses.divergence(lesson.locality)
 
     def training_step(self, batch: Lesson, batch_idx: int) -> Tensor:
         self.multiplier.data.clamp_(min=0)

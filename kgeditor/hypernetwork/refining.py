@@ -4,6 +4,7 @@ import higher
 import torch
 from torch import Tensor, nn
 
+from kgeditor.hypernetwork.losses import Losses
 from kgeditor.hypernetwork.traces import Outputs, Trace
 from kgflat.models.extra_ffn import ExtraFFN
 
@@ -36,5 +37,5 @@ def refine(ffn: ExtraFFN, trace: Trace, outputs: Outputs, steps: int, rate: Tens
     ):
         for _ in range(steps):
             current = ffn._replace(values=ffn.values + scale * unrolled())
-            descent.step(trace.queries * trace.surprise(current, current.effects(outputs.vectors), outputs))
+            descent.step(trace.queries * Losses(current, outputs).surprise(trace))
     return ffn._replace(values=ffn.values + scale * unrolled())

@@ -1,6 +1,6 @@
-"""What the frozen model computes below the extra FFN, and the two losses, which need nothing else."""
+"""What the frozen model computes below the extra FFN: all that the losses need of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +10,23 @@ from torch import Tensor
 from kgflat.evaluation import best_answers
 from kgflat.graph.queries import Examples
 from kgflat.models.editable import EditablePredictor
-from kgflat.models.extra_ffn import ExtraFFN
-from kgflat.models.forks import Forks, log_totals
+from kgflat.models.forks import Forks
 from kgflat.ragged import pick, spread, sum_by
+from kgflat.text import Wording
 
 _PREDICTIONS = 3  # whose paths a locality query's trace has, beside its answer's
 
 
 class Outputs(NamedTuple):
-    """A predictor's `output_vectors`."""
+    """A predictor with its `output_vectors`."""
 
+    model: EditablePredictor
     vectors: Tensor
     rows: Tensor
+
+    @classmethod
+    def of(cls, model: EditablePredictor) -> "Outputs":
+        return cls(model, *model.output_vectors())
 
 
 class Trace(NamedTuple):
@@ -29,24 +34,29 @@ class Trace(NamedTuple):
 
     forks: Forks
     target: Tensor  # [forks]; -1 for a locality query
-    queries: int
+    rows: np.ndarray  # [queries, 3 + answers]: each query, the answers whose paths were traced, then -1
+    rewordings: Mapping[int, Wording]  # under which they were
+
+    @property
+    def queries(self) -> int:
+        return len(self.rows)
 
     @classmethod
     def of_edits(cls, model: EditablePredictor, edits: np.ndarray) -> "Trace":
         """Along the new answers' paths."""
         with model.answering():
-            forks = model.forks(Examples.singly(edits[:, :4]), with_states=True)
-        paths = model.paths[model.tensor(edits[:, 3].copy())]
-        return cls(forks, paths[paths >= 0], len(edits))._choices()
+            forks = _forks(model, edits[:, :4])
+        paths, kept = model.paths[model.tensor(edits[:, 3].copy())], _choices(forks)
+        return cls(forks.take(kept), pick(paths[paths >= 0], kept), edits[:, :4], model.rewordings)
 
     @classmethod
     def of_locality(cls, model: EditablePredictor, rows: np.ndarray) -> "Trace":
         """Along the paths of these examples' answers, and of the best answers outside the training facts."""
-        answers = np.column_stack([rows[:, 3], best_answers(model, rows[:, :3], model.known, _PREDICTIONS)])
-        offsets, answers = np.append(0, (answers >= 0).sum(1).cumsum()), answers[answers >= 0]
+        rows = np.column_stack([rows, best_answers(model, rows[:, :3], model.known, _PREDICTIONS)])
         with model.answering():
-            forks = model.forks(Examples(rows[:, :3].copy(), offsets, answers, answers), with_states=True)
-        return cls(forks, torch.full_like(forks.query, -1), len(rows))._choices()
+            forks = _forks(model, rows)
+        forks = forks.take(_choices(forks))
+        return cls(forks, torch.full_like(forks.query, -1), rows, {})
 
     @staticmethod
     def join(parts: Sequence["Trace"]) -> "Trace":
@@ -55,32 +65,37 @@ class Trace(NamedTuple):
             part.forks._replace(query=part.forks.query + start)
             for part, start in zip(parts, starts, strict=False)
         ]
-        return Trace(Forks.join(forks), torch.cat([part.target for part in parts]), starts[-1])
+        target, rows = (
+            torch.cat([part.target for part in parts]),
+            np.concatenate([part.rows for part in parts]),
+        )
+        rewordings = {entity: wording for part in parts for entity, wording in part.rewordings.items()}
+        return Trace(Forks.join(forks), target, rows, rewordings)
+
+    def states_now(self, model: EditablePredictor) -> Tensor:
+        """The same forks' states from the network as it now is, differentiably."""
+        own = {
+            entity: self.rewordings[entity] for entity in self.rewordings.keys() & self.rows[:, 0].tolist()
+        }
+        with model.reworded(own):
+            forks = _forks(model, self.rows)
+        return pick(forks.states, _choices(forks))
 
     def take(self, queries: np.ndarray) -> "Trace":
         index = torch.as_tensor(queries, device=self.target.device)
         starts, ends = (torch.searchsorted(self.forks.query, index, right=right) for right in (False, True))
         query, place = spread(ends - starts)
         forks = pick(starts, query) + place
-        return Trace(self.forks.take(forks)._replace(query=query), pick(self.target, forks), len(index))
+        return Trace(
+            self.forks.take(forks)._replace(query=query),
+            pick(self.target, forks),
+            self.rows[queries],
+            self.rewordings,
+        )
 
     def wanted(self) -> Tensor:
         """The targets' places in `forks.log_probs`."""
         return self.forks.locate(self.forks.query, self.target)[1]
-
-    def surprise(self, ffn: ExtraFFN, effects: Tensor, outputs: Outputs) -> Tensor:
-        """The new answers' mean cross-entropy under the edited model."""
-        _, log_probs = _edited(self.forks, ffn, effects, outputs)
-        return -pick(log_probs, self.wanted()).sum() / self.queries
-
-    def divergence(self, ffn: ExtraFFN, effects: Tensor, outputs: Outputs) -> Tensor:
-        """The KL divergence from the old choices to the new, summed over forks, for the mean query."""
-        with torch.no_grad():
-            active = ffn.activations(self.forks.states).any(1).nonzero()[:, 0]
-        forks = self.forks.take(active)  # the others are unchanged
-        totals, log_probs = _edited(forks, ffn, effects, outputs)
-        on_branches = forks.log_probs.exp() * (forks.log_probs - log_probs)
-        return (on_branches.sum() + (forks.rest.exp() * totals).sum()) / self.queries
 
     def rival_vectors(self, outputs: Outputs) -> Tensor:
         """The mean output vector of each fork's other branches, by their probabilities, `[forks, width]`."""
@@ -96,14 +111,12 @@ class Trace(NamedTuple):
             per_sample_weights=weights.float(),
         )
 
-    def _choices(self) -> "Trace":
-        kept = ((self.forks.size > 1) | self.forks.rest.isfinite()).nonzero()[:, 0]
-        return Trace(self.forks.take(kept), pick(self.target, kept), self.queries)
+
+def _forks(model: EditablePredictor, rows: np.ndarray) -> Forks:
+    offsets, answers = np.append(0, (rows[:, 3:] >= 0).sum(1).cumsum()), rows[:, 3:][rows[:, 3:] >= 0]
+    return model.forks(Examples(rows[:, :3].copy(), offsets, answers, answers), with_states=True)
 
 
-def _edited(forks: Forks, ffn: ExtraFFN, effects: Tensor, outputs: Outputs) -> tuple[Tensor, Tensor]:
-    """The forks' `log_totals`, and their branches' new log-probabilities."""
-    fork, branch = forks.branches()
-    offsets = ffn.offsets(forks.states, effects, fork, pick(outputs.rows, branch))
-    totals = log_totals(forks.log_probs, offsets, fork, forks.rest)
-    return totals, forks.log_probs + offsets - pick(totals, fork)
+def _choices(forks: Forks) -> Tensor:
+    """No offset can change a fork that has only one way on."""
+    return ((forks.size > 1) | forks.rest.isfinite()).nonzero()[:, 0]

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import safetensors.torch
@@ -14,13 +14,15 @@ import torch
 from safetensors import safe_open
 from torch import nn
 
-from kgflat.errors import KGFlatError, first_line
+from kgflat.errors import KGFlatError, first_line, require_range
 from kgflat.graph.edits import as_edits
 from kgflat.graph.queries import examples_of, turned
 from kgflat.models import LinkPredictor, runs
 from kgflat.models.editable import EditablePredictor
+from kgflat.plugins import import_class
 
 FORMAT_VERSION = 1
+DEFAULT_METHOD = "kgeditor"
 
 
 class EditMethod(nn.Module, ABC):
@@ -28,23 +30,40 @@ class EditMethod(nn.Module, ABC):
 
     registry: ClassVar[dict[str, type["EditMethod"]]] = {}
     key: ClassVar[str]
+    both_directions = True  # whether an edit is by default also made from its fact's other end
 
     def __init_subclass__(cls, key: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if key is not None:
             cls.key, EditMethod.registry[key] = key, cls
 
-    def __init__(self, model: LinkPredictor, **settings: Any) -> None:
-        """`settings` are in JSON's types, and with the model they rebuild the method."""
+    def __init__(self, model: EditablePredictor) -> None:
+        """A subclass's further arguments, in JSON's types, are its `--editor` options."""
         super().__init__()
-        self.base, self.settings = editable(model).fingerprint(), settings
+        self.base = model.fingerprint()
+        self.settings: dict[str, Any] = {}
         self.provenance: dict[str, Any] = {}
         self._checked = weakref.ref(model)  # hashing takes longer than an edit
 
     @classmethod
+    def create(cls, model: LinkPredictor, settings: dict[str, Any]) -> Self:
+        """An editor that remembers its settings, and so can be saved."""
+        method = cls(editable(model), **settings)
+        method.settings = settings
+        return method
+
+    @classmethod
+    def chosen(cls, name: str) -> type["EditMethod"]:
+        """By key, or by a class path that the user gave. A file only ever names a key."""
+        if "." not in name:
+            return cls.named(name)
+        return import_class(name, cls)
+
+    @classmethod
     def named(cls, key: str) -> type["EditMethod"]:
         if key not in cls.registry:
-            raise KGFlatError(f"unknown method {key!r}; choose from {', '.join(sorted(cls.registry))}")
+            keys = ", ".join(sorted(cls.registry))
+            raise KGFlatError(f"unknown method {key!r}; give its class path, or choose from {keys}")
         return cls.registry[key]
 
     def learn(self, model: EditablePredictor, progress: bool = True) -> None:
@@ -52,12 +71,7 @@ class EditMethod(nn.Module, ABC):
 
     @abstractmethod
     def change(self, model: EditablePredictor, edits: np.ndarray) -> None:
-        """Set the model's `ffn` or its `revision`, so that it gives these edits' new answers."""
-
-    @property
-    def both_directions(self) -> bool:
-        """Whether an edit is by default also made from the fact's other end."""
-        return True
+        """Set the model's `change` or its `revision`, so that it gives these edits' new answers."""
 
     @property
     def trained_parameters(self) -> int:
@@ -79,14 +93,15 @@ class EditMethod(nn.Module, ABC):
             raise KGFlatError("there are no edits to apply")
         if self.both_directions if both_directions is None else both_directions:
             edits = np.concatenate([edits, as_edits(turned(edits))])
-        ffn, revision = model.ffn, model.revision
+        earlier = model.change, model.revision
         try:
+            model.change = None
             self.change(model, edits)
             yield
         finally:
-            model.ffn, model.revision = ffn, revision
+            model.change, model.revision = earlier
 
-    def _require_base(self, model: LinkPredictor) -> None:
+    def _require_base(self, model: EditablePredictor) -> None:
         if self._checked() is not model:
             if model.fingerprint() != self.base:
                 raise KGFlatError(f"this {self.key} editor was trained for another model; fit it again")
@@ -110,7 +125,7 @@ class EditMethod(nn.Module, ABC):
                 )
             about = json.loads(metadata["about"])
             with torch.random.fork_rng(devices=[]):
-                method = EditMethod.named(about["key"])(model, **about["settings"])
+                method = EditMethod.named(about["key"]).create(model, about["settings"])
             if method.base != about["base"]:
                 raise KGFlatError(f"the editor {path} was trained for another model; fit it again")
             method.load_state_dict(safetensors.torch.load_file(path))
@@ -128,3 +143,10 @@ def editable(model: LinkPredictor) -> EditablePredictor:
             f"a {type(model).__name__} cannot be edited: give a model that `kgflat.load` opened"
         )
     return model
+
+
+def last_sites(model: EditablePredictor, layers: int) -> list[str]:
+    """The names within the network of its last `ffn_sites`; of all, if it has fewer."""
+    require_range(1, None, layers=layers)
+    names = {module: name for name, module in model.network.named_modules()}
+    return [names[module] for module in model.ffn_sites().values()][-layers:]

@@ -7,9 +7,7 @@ from torch import nn
 from kgeditor.methods.base import EditMethod
 from kgeditor.slots.key_space import learn_key_table
 from kgeditor.slots.reviser import Reviser
-from kgflat.graph.edits import NO_ANSWER
-from kgflat.graph.queries import firsts
-from kgflat.models import LinkPredictor
+from kgeditor.slots.values import wishes_of
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.keys import WIDTH, table_rows
 
@@ -17,7 +15,7 @@ from kgflat.models.keys import WIDTH, table_rows
 class GatedSlots(EditMethod, key="slots"):
     """Learns only its key space, and that from the graph's text: it never sees a training edit."""
 
-    def __init__(self, model: LinkPredictor) -> None:
+    def __init__(self, model: EditablePredictor) -> None:
         super().__init__(model)
         rows = table_rows(len(model.trained_graph.entities))
         self.key_table = nn.Parameter(torch.zeros(rows, WIDTH), requires_grad=False)
@@ -31,6 +29,4 @@ class GatedSlots(EditMethod, key="slots"):
             if model.key_table is None:
                 model.key_table = self.key_table.data.cpu()
             self._reviser = Reviser(model, progress=False)
-        removals = edits[edits[:, 4] != NO_ANSWER][:, [0, 1, 2, 4]]
-        wishes = np.concatenate([np.insert(edits[:, :4], 4, 1, axis=1), np.insert(removals, 4, 0, axis=1)])
-        self._reviser.grant(wishes[firsts(wishes[:, :4])], edits[:, :3])
+        self._reviser.grant(wishes_of(edits), edits[:, :3])

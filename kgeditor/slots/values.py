@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kgflat.graph.queries import Examples
+from kgflat.graph.edits import NO_ANSWER
+from kgflat.graph.queries import Examples, firsts
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.forks import log_totals
 from kgflat.ragged import pick, sum_by
@@ -18,6 +19,13 @@ from kgflat.ragged import pick, sum_by
 # An added answer weighs at least so many times the answers that are not known, and the best that is.
 _OVER_NEW, _OVER_KNOWN = 4.0, 1.25
 _REMOVED = -500.0  # a removed answer's log-weight: below even a long name that a network spells badly
+
+
+def wishes_of(edits: np.ndarray) -> np.ndarray:
+    """For rows of an edit set: each new answer is to hold, and each old one is not."""
+    removals = edits[edits[:, 4] != NO_ANSWER][:, [0, 1, 2, 4]]
+    wishes = np.concatenate([np.insert(edits[:, :4], 4, 1, axis=1), np.insert(removals, 4, 0, axis=1)])
+    return wishes[firsts(wishes[:, :4])]
 
 
 def solve(model: EditablePredictor, wishes: np.ndarray) -> tuple[Tensor, Tensor]:

@@ -1,14 +1,15 @@
 """What a backbone adds to the predictor interface so that it can be edited."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from kgflat.errors import KGFlatError
 from kgflat.graph import SPLITS, Graph
@@ -17,28 +18,33 @@ from kgflat.models import revision, runs
 from kgflat.models.extra_ffn import ExtraFFN
 from kgflat.models.forks import Forks
 from kgflat.models.keys import Features
+from kgflat.models.patch import Patch
 from kgflat.models.predictor import LinkPredictor
 from kgflat.models.revision import Revision
 from kgflat.models.slots import Fired
 from kgflat.text import Wording
 
-__all__ = ["FFN_FILE", "NEWCOMER_SHARE", "EditablePredictor", "Fired"]
+__all__ = ["CHANGE_FILES", "NEWCOMER_SHARE", "EditablePredictor", "Fired"]
 
 # An added entity's probability under any query, until an edit raises it, times the number of entities.
 NEWCOMER_SHARE = 1e-3
-FFN_FILE, _KEYS_FILE = "ffn.safetensors", "keys.safetensors"
+CHANGE_FILES = _FFN_FILE, _PATCH_FILE = "ffn.safetensors", "patch.safetensors"
+_KEYS_FILE = "keys.safetensors"
+
+# The last is a table that is consulted in place of the slots.
+Change: TypeAlias = ExtraFFN | Patch | Callable[[np.ndarray], Fired | None]
 
 
 class EditablePredictor(LinkPredictor):
     """A predictor whose logits take offsets from an extra FFN and from slots.
 
-    `log_probs`, `top_k` and `ranks` must all add `self.ffn`'s offsets and those of `self.fired(queries)`.
-    Neither is in the state dict, which editing never touches.
+    `log_probs`, `top_k` and `ranks` must all add the offsets of `self.ffn`, of `self.patch` and of
+    `self.fired(queries)`. None is in the state dict, which editing never touches.
     """
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self._ffn: ExtraFFN | None = None
+        self.change: Change | None = None  # what a benchmark's method made of the edits at hand
         self._revision = Revision()
         self._known: AnswerIndex | None = None
         self._switched_off = False
@@ -78,13 +84,17 @@ class EditablePredictor(LinkPredictor):
         """
 
     @property
-    def ffn(self) -> ExtraFFN | None:
-        """The extra FFN that a hypernetwork generated, if there is one."""
-        return None if self._ffn is None else self._ffn.to(self.device)
+    @abstractmethod
+    def network(self) -> nn.Module:
+        """What a patch may change. It holds the `ffn_sites`, and as its own parameters only token tables."""
 
-    @ffn.setter
-    def ffn(self, ffn: ExtraFFN | None) -> None:
-        self._ffn = ffn
+    @property
+    def ffn(self) -> ExtraFFN | None:
+        return self.change.to(self.device) if isinstance(self.change, ExtraFFN) else None
+
+    @property
+    def patch(self) -> Patch | None:
+        return self.change.to(self.device) if isinstance(self.change, Patch) else None
 
     @property
     def revision(self) -> Revision:
@@ -108,12 +118,18 @@ class EditablePredictor(LinkPredictor):
 
     def fired(self, queries: np.ndarray) -> Fired | None:
         """The slots that these queries select, if any."""
+        if not isinstance(self.change, ExtraFFN | Patch | None):
+            return self.change(queries)
         if not len(self.revision.slots):
             return None
-        entities = queries[:, 0].tolist()
+        return self.revision.slots.fire(
+            queries, self.text_keys(self.read_as(queries[:, 0].tolist())), self.paths
+        )
+
+    def read_as(self, entities: Sequence[int]) -> list[Wording]:
+        """`wordings`, or the rewordings that stand in for them."""
         own = zip(entities, self.wordings(entities), strict=True)
-        keys = self.text_keys([self.rewordings.get(entity, wording) for entity, wording in own])
-        return self.revision.slots.fire(queries, keys, self.paths)
+        return [self.rewordings.get(entity, wording) for entity, wording in own]
 
     def text_keys(self, wordings: Sequence[Wording]) -> Tensor:
         """Where these texts lie in the slots' key space, `[wordings, width]`."""
@@ -132,13 +148,13 @@ class EditablePredictor(LinkPredictor):
     @contextmanager
     def unedited(self) -> Iterator[None]:
         """A context in which every edit is switched off. Added entities and relations can still be named."""
-        usual = self._ffn, self.revision, self._switched_off
+        usual = self.change, self.revision, self._switched_off
         blank = Revision(self.revision.entities, self.revision.relations, stamp="")
-        self._ffn, self.revision, self._switched_off = None, blank, True
+        self.change, self.revision, self._switched_off = None, blank, True
         try:
             yield
         finally:
-            self._ffn, self.revision, self._switched_off = usual
+            self.change, self.revision, self._switched_off = usual
 
     def require_switched_on(self, action: str) -> None:
         if self._switched_off:
@@ -152,24 +168,24 @@ class EditablePredictor(LinkPredictor):
 
     def write_run(self, folder: Path) -> None:
         self.require_switched_on("save")
+        if not isinstance(self.change, ExtraFFN | Patch | None):
+            raise KGFlatError("a look-up table is no part of the model, and cannot be saved with it")
         super().write_run(folder)
 
     def write_edits(self, folder: Path) -> None:
-        if self._ffn is not None:
-            parts = {
-                name: part.detach().contiguous()
-                for name, part in self._ffn._asdict().items()
-                if part is not None
-            }
-            safetensors.torch.save_file(parts, folder / FFN_FILE)
+        if isinstance(self.change, ExtraFFN | Patch):
+            name = _FFN_FILE if isinstance(self.change, ExtraFFN) else _PATCH_FILE
+            safetensors.torch.save_file(self.change.tensors(), folder / name)
         if self.key_table is not None:
             if not (folder / _KEYS_FILE).exists():
                 runs.replace_file(folder / _KEYS_FILE, safetensors.torch.save({"table": self.key_table}))
             runs.replace_file(folder / revision.FILE, self.revision.to_bytes())
 
     def read_edits(self, folder: Path) -> None:
-        if (folder / FFN_FILE).exists():
-            self._ffn = ExtraFFN(**safetensors.torch.load_file(folder / FFN_FILE))
+        if (folder / _FFN_FILE).exists():
+            self.change = ExtraFFN(**safetensors.torch.load_file(folder / _FFN_FILE))
+        if (folder / _PATCH_FILE).exists():
+            self.change = Patch.of_tensors(safetensors.torch.load_file(folder / _PATCH_FILE))
         stored = Revision.read(folder, self.revision)
         if stored is not None and stored is not self.revision:
             self.key_table = safetensors.torch.load_file(folder / _KEYS_FILE)["table"]

@@ -1,6 +1,6 @@
 """The extra FFN, which reads the last hidden state at a fork and whose output is added to the logits."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -43,14 +43,21 @@ class ExtraFFN(NamedTuple):
 
     def offsets(self, states: Tensor, effects: Tensor, state: Tensor, output: Tensor) -> Tensor:
         """For pairs of a state's index and an output's."""
-        needed, column = number(output, len(effects))
-        table = (self(states) if self._is_wide else self.activations(states)) @ pick(effects, needed).T
-        return pick(table.flatten(), state * len(needed) + column)
+        written = self(states) if self._is_wide else self.activations(states)
+        return pair_logits(written, effects, state, output)
 
     @property
     def _is_wide(self) -> bool:
         return self.values.shape[0] > self.values.shape[1]
 
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: part.detach().contiguous() for name, part in self._asdict().items() if part is not None}
+
     def to(self, device: torch.device) -> "ExtraFFN":
-        parts: list[Any] = [None if part is None else part.detach().to(device) for part in self]
-        return ExtraFFN(*parts)
+        return ExtraFFN(**{name: part.to(device) for name, part in self.tensors().items()})
+
+
+def pair_logits(states: Tensor, vectors: Tensor, state: Tensor, vector: Tensor) -> Tensor:
+    """The products of some pairs of a state and a vector, given by their indices."""
+    needed, column = number(vector, len(vectors))
+    return pick((states @ pick(vectors, needed).T).flatten(), state * len(needed) + column)

@@ -17,18 +17,23 @@ DEFAULT_PREDICTOR = "seq2seq"
 
 
 def chosen_predictor(args: list[str]) -> str:
-    """The last `model.predictor` in these arguments and their files. Other mistakes are the parser's."""
-    parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    collect: dict[str, Any] = {"dest": "choices", "action": "append", "default": []}
-    parser.add_argument("--model.predictor", **collect)
-    parser.add_argument("--model", type=lambda source: _peek(source, "predictor"), **collect)
-    parser.add_argument("-c", "--config", type=lambda source: _peek(source, "model", "predictor"), **collect)
-    choice = DEFAULT_PREDICTOR
-    with suppress(ArgumentError):
-        choice = next(filter(None, reversed(parser.parse_known_args(args)[0].choices)), choice)
+    choice = chosen_option(args, "model.predictor", DEFAULT_PREDICTOR)
     if choice not in MODULES:
         raise KGFlatError(f"--model.predictor must be {' or '.join(MODULES)}, not {choice!r}")
     return choice
+
+
+def chosen_option(args: list[str], option: str, default: str) -> str:
+    """The last value of an option in these arguments and their files. Other mistakes are the parser's."""
+    parser, keys = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False), option.split(".")
+    collect: dict[str, Any] = {"dest": "choices", "action": "append", "default": []}
+    parser.add_argument(f"--{option}", **collect)
+    if len(keys) > 1:
+        parser.add_argument(f"--{keys[0]}", type=lambda source: _peek(source, *keys[1:]), **collect)
+    parser.add_argument("-c", "--config", type=lambda source: _peek(source, *keys), **collect)
+    with suppress(ArgumentError):
+        return next(filter(None, reversed(parser.parse_known_args(args)[0].choices)), default)
+    return default
 
 
 def _peek(source: str, *keys: str) -> str | None:

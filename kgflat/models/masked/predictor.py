@@ -126,6 +126,10 @@ class MaskedPredictor(EditablePredictor, key="masked"):
         return {f"encoder.{index}": layer.get_submodule("ffn") for index, layer in layers}
 
     @property
+    def network(self) -> nn.Module:
+        return self.encoder
+
+    @property
     def paths(self) -> Tensor:
         return torch.arange(len(self.graph.entities), device=self.device)[:, None]
 
@@ -177,10 +181,13 @@ class MaskedPredictor(EditablePredictor, key="masked"):
     def _edited(self, queries: np.ndarray, hidden: tuple[Tensor, Tensor] | None = None) -> Tensor:
         """Log-probabilities `[queries, entities]`, with every offset."""
         (states, logits), fired = self._unedited(queries, hidden), self.fired(queries)
-        if self.ffn is None and fired is None:
+        if self.change is None and fired is None:
             return logits
-        if self.ffn is not None:
-            logits = logits + linear(self.ffn(states), self.output_vectors()[0])
+        if (ffn := self.ffn) is not None:
+            logits = logits + linear(ffn(states), self.output_vectors()[0])
+        if (patch := self.patch) is not None:
+            with patch.on(self.encoder):
+                logits = logits + linear(self._states(queries) - states, self.output_vectors()[0])
         if fired is not None:
             logits = logits.index_put((fired.query, fired.branch), fired.offset.float(), accumulate=True)
         return logits.log_softmax(1)

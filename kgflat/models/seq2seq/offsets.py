@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from kgflat.models.extra_ffn import ExtraFFN
+from kgflat.models.extra_ffn import ExtraFFN, pair_logits
+from kgflat.models.patch import Patch
 from kgflat.models.slots import Fired
 from kgflat.ragged import pick
 
@@ -12,22 +13,26 @@ class Offsets:
     """They are never scaled by the network's weight, so an edit holds where the network has no say."""
 
     def __init__(
-        self, queries: int, fired: Fired | None, ffn: ExtraFFN | None, outputs: tuple[Tensor, Tensor] | None
+        self,
+        queries: int,
+        fired: Fired | None,
+        change: ExtraFFN | Patch | None,
+        outputs: tuple[Tensor, Tensor] | None,
     ) -> None:
-        """`outputs` are the predictor's output vectors, which only an FFN needs."""
-        self._ffn, self._fired = ffn, fired
+        """`outputs` are the predictor's output vectors, which only a `change` needs."""
+        self._change, self._fired = change, fired
         if fired is not None:
             self._cells, order = ((fired.query << 32) + fired.branch).sort()
             self._offsets = fired.offset[order]
             self.edited = fired.query.bincount(minlength=queries) > 0  # [queries]
-        if ffn is not None:
-            assert outputs is not None
-            self._effects, self._output = ffn.effects(outputs[0]), outputs[1]
-            self.edited = torch.ones(queries, dtype=torch.bool, device=ffn.values.device)
+        if outputs is not None:
+            vectors, self._output = outputs
+            self._effects = change.effects(vectors) if isinstance(change, ExtraFFN) else vectors
+            self.edited = torch.ones(queries, dtype=torch.bool, device=vectors.device)
 
     def reach(self, query: Tensor, node: Tensor) -> Tensor:
         """Whether any offset may lie at each node or below it."""
-        if self._ffn is not None:
+        if self._change is not None:
             return torch.ones_like(node, dtype=torch.bool)
         # A slot's ancestors all have slots, up to the root.
         return self._slots(query, node)[1] | ((node == 0) & pick(self.edited, query))
@@ -38,10 +43,15 @@ class Offsets:
         if self._fired is not None:
             slot, found = self._slots(query, node)
             offsets = pick(self._offsets, slot) * found
-        if self._ffn is not None:
-            assert states is not None
-            offsets = offsets + self._ffn.offsets(states, self._effects, state, pick(self._output, node))
-        return offsets
+        if self._change is None:
+            return offsets
+        assert states is not None
+        if isinstance(self._change, ExtraFFN):
+            return offsets + self._change.offsets(states, self._effects, state, pick(self._output, node))
+        # The second half of a `TwinDecoder`'s states.
+        return offsets + pair_logits(
+            states.chunk(2, dim=1)[1], self._effects, state, pick(self._output, node)
+        )
 
     def _slots(self, query: Tensor, node: Tensor) -> tuple[Tensor, Tensor]:
         """Each node's slot, and whether it has one."""

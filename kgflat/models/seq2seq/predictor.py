@@ -17,12 +17,13 @@ from kgflat.graph import Graph
 from kgflat.graph.queries import Examples
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.forks import Forks
+from kgflat.models.patch import Patch
 from kgflat.models.seq2seq.backbone import Backbone
 from kgflat.models.seq2seq.config import Seq2SeqConfig
 from kgflat.models.seq2seq.offsets import Offsets
 from kgflat.models.seq2seq.scorer import Prior, Scorer
 from kgflat.models.seq2seq.spans import Speller
-from kgflat.models.seq2seq.tree_decoder import TreeDecoder
+from kgflat.models.seq2seq.tree_decoder import TreeDecoder, TwinDecoder
 from kgflat.ragged import Grid, pick, sum_by
 from kgflat.search import Search, Trie, beam_ranks, beam_top_k, exact_ranks, exact_top_k
 from kgflat.text import (
@@ -179,12 +180,16 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         }
 
     @property
+    def network(self) -> nn.Module:
+        return self.backbone
+
+    @property
     def paths(self) -> Tensor:
         return self.trie.paths[:, 1:]
 
     def forks(self, examples: Examples, with_states: bool) -> Forks:
         query, answers = self.tensor(examples.owners), self.tensor(examples.answers)
-        scorer = self._scorer(examples.queries, with_states=with_states)
+        scorer = self._scorer(examples.queries, edited=False, with_states=with_states)
         return scorer.forks(scorer.decode_paths(query, query, answers), with_states)
 
     def output_vectors(self) -> tuple[Tensor, Tensor]:
@@ -249,21 +254,15 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         queries: np.ndarray,
         wanted: Tensor | None = None,
         hidden: tuple[Tensor, Tensor] | None = None,
+        edited: bool = True,
         with_states: bool = False,
     ) -> Scorer:
         prior, decoder, offsets = self._prior(self.tensor(queries), hidden), None, None
-        fired, ffn = self.fired(queries), self.ffn
-        if fired is not None or ffn is not None:
-            offsets = Offsets(len(queries), fired, ffn, None if ffn is None else self.output_vectors())
-        if prior is None or self.training or with_states or ffn is not None or prior.network_weight:
-            layout = self.layout
-            if self.rewordings:
-                spans = self._speller.entities(list(self.rewordings.values()))
-                layout = layout.reworded(dict(zip(self.rewordings, spans, strict=True)))
-            tokens = Tokens(*(field.to(self.device) for field in layout(queries)))
-            grid = Grid.of_lists(tokens.query, len(queries))
-            memory = self.backbone.encode(self.embed(tokens), grid, self.visible(tokens))
-            decoder = TreeDecoder(self.backbone, memory)
+        fired, change = (self.fired(queries), self.ffn or self.patch) if edited else (None, None)
+        if fired is not None or change is not None:
+            offsets = Offsets(len(queries), fired, change, None if change is None else self.output_vectors())
+        if prior is None or self.training or with_states or change is not None or prior.network_weight:
+            decoder = self._decoder(queries, change if isinstance(change, Patch) else None)
         return Scorer(
             self.trie,
             self.backbone,
@@ -276,6 +275,22 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
             offsets=offsets,
             newcomers=len(self.revision.entities),
         )
+
+    def _decoder(self, queries: np.ndarray, patch: Patch | None) -> TreeDecoder:
+        layout = self.layout
+        if self.rewordings:
+            spans = self._speller.entities(list(self.rewordings.values()))
+            layout = layout.reworded(dict(zip(self.rewordings, spans, strict=True)))
+        tokens = Tokens(*(field.to(self.device) for field in layout(queries)))
+        inputs = self.embed(tokens), Grid.of_lists(tokens.query, len(queries)), self.visible(tokens)
+        memory = self.backbone.encode(*inputs)
+        if patch is None:
+            return TreeDecoder(self.backbone, memory)
+        with patch.on(self.backbone):
+            patched = TreeDecoder(
+                self.backbone, memory if patch.is_within("decoder") else self.backbone.encode(*inputs)
+            )
+        return TwinDecoder(self.backbone, memory, patched, patch)
 
     def _prior(self, queries: Tensor, hidden: tuple[Tensor, Tensor] | None) -> Prior | None:
         if self.evidence is None:

@@ -109,7 +109,9 @@ class Scorer:
     def expand_freely(self, nodes: Nodes) -> tuple[Nodes, Tensor]:
         slots, states = self._decode(nodes.query, nodes.token, nodes.parent)
         assert states is not None
-        log_probs = self._backbone.logits(states).log_softmax(1)  # [nodes, vocabulary]
+        log_probs = self._backbone.logits(states[:, : self._backbone.width]).log_softmax(
+            1
+        )  # [nodes, vocabulary]
         log_probs = torch.nn.functional.pad(log_probs, (0, self._newcomers), value=-torch.inf)
         node = torch.full_like(log_probs, -1, dtype=torch.long)
         on_trie = (nodes.node >= 0).nonzero()[:, 0]
@@ -201,7 +203,7 @@ class Scorer:
             self._prior is None or self._backbone.training or self._prior.network_weight
         ):
             token = pick(self.trie.token, child).clamp_max(last)
-            logits = self._network_logits(states, pick(state, parent), token)
+            logits = self._network_logits(states[:, : self._backbone.width], pick(state, parent), token)
         if self._prior is not None:
             mass = self._mass_below(pick(row, parent), child).clamp_min(_NO_MASS)
             logits = logits * self._prior.network_weight + mass.float().log()

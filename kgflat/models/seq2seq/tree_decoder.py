@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from kgflat.models.patch import Patch
 from kgflat.models.seq2seq.backbone import MASKED, Backbone, Memory, attend
 from kgflat.ragged import Grid, pick
 
@@ -102,3 +103,16 @@ class TreeDecoder:
             cache[first : len(self)] = new
         self._cache[name] = cache
         return cache
+
+
+class TwinDecoder(TreeDecoder):
+    """Decodes every node with and without a patch. A state is followed by how far the patch moves it."""
+
+    def __init__(self, backbone: Backbone, memory: Memory, patched: TreeDecoder, patch: Patch) -> None:
+        super().__init__(backbone, memory)
+        self._patched, self._patch = patched, patch
+
+    def grow(self, query: Tensor, token: Tensor, parent: Tensor) -> Tensor:
+        states = super().grow(query, token, parent)
+        with self._patch.on(self._backbone):
+            return torch.cat([states, self._patched.grow(query, token, parent) - states], dim=1)

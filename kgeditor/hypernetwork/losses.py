@@ -1,0 +1,76 @@
+"""The two losses by which every editor is trained, whatever it changes."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from kgeditor.hypernetwork.traces import Outputs, Trace
+from kgflat.models.extra_ffn import ExtraFFN, pair_logits
+from kgflat.models.forks import Forks, log_totals
+from kgflat.models.patch import Patch
+from kgflat.ragged import pick
+
+Change: TypeAlias = ExtraFFN | Patch
+
+_GOOD_ENOUGH = 0.05  # a cross-entropy at which every answer is first
+
+
+class Losses:
+    """Of one change. An extra FFN needs only the traces, and a patch runs the network again."""
+
+    def __init__(self, change: Change, outputs: Outputs) -> None:
+        self._change, self._outputs = change, outputs
+        if isinstance(change, ExtraFFN):
+            self._effects = change.effects(outputs.vectors)
+
+    def surprise(self, trace: Trace) -> Tensor:
+        """The new answers' mean cross-entropy under the edited model."""
+        _, log_probs = self._edited(trace, trace.forks)
+        return -pick(log_probs, trace.wanted()).sum() / trace.queries
+
+    def divergence(self, trace: Trace) -> Tensor:
+        """The KL divergence from the old choices to the new, summed over forks, for the mean query."""
+        forks = trace.forks
+        if isinstance(self._change, ExtraFFN):
+            with torch.no_grad():  # a fork at which no unit is active is unchanged
+                forks = forks.take(self._change.activations(forks.states).any(1).nonzero()[:, 0])
+        totals, log_probs = self._edited(trace, forks)
+        on_branches = forks.log_probs.exp() * (forks.log_probs - log_probs)
+        return (on_branches.sum() + (forks.rest.exp() * totals).sum()) / trace.queries
+
+    def _edited(self, trace: Trace, forks: Forks) -> tuple[Tensor, Tensor]:
+        """The forks' `log_totals`, and their branches' new log-probabilities."""
+        change, (model, vectors, rows), (fork, branch) = self._change, self._outputs, forks.branches()
+        if isinstance(change, ExtraFFN):
+            offsets = change.offsets(forks.states, self._effects, fork, pick(rows, branch))
+        else:
+            with change.on(model.network):
+                moved = trace.states_now(model) - forks.states
+            offsets = pair_logits(moved, vectors, fork, pick(rows, branch))
+        totals = log_totals(forks.log_probs, offsets, fork, forks.rest)
+        return totals, forks.log_probs + offsets - pick(totals, fork)
+
+
+def descend(
+    start: Sequence[Tensor],
+    as_change: Callable[[Sequence[Tensor]], Change],
+    trace: Trace,
+    outputs: Outputs,
+    rates: Sequence[float],
+    steps: int,
+) -> Change:
+    """Train copies of some tensors on the edits alone, by Adam, until the edits hold or the steps run out."""
+    tensors = [tensor.detach().clone().requires_grad_() for tensor in start]
+    groups = [{"params": [tensor], "lr": rate} for tensor, rate in zip(tensors, rates, strict=True)]
+    optimizer = torch.optim.Adam(groups, fused=True)
+    with torch.enable_grad():
+        for _ in range(steps):
+            loss = Losses(as_change(tensors), outputs).surprise(trace)
+            if loss < _GOOD_ENOUGH:
+                break
+            loss.backward(inputs=tensors)
+            optimizer.step()
+            optimizer.zero_grad()
+    return as_change([tensor.detach() for tensor in tensors])
