@@ -100,6 +100,7 @@ def evaluate(
 
     ranks = rank("Ranking")
     report = summarise(ranks) | {"skipped_facts": len(given) - len(usable)}
+    report["candidates"] = model.candidates_ranked + ", among those given" * (candidates is not None)
     if ranks_file is not None:
         _write_ranks(Path(ranks_file), graph, rows, ranks, cap)
     if model.has_evidence:

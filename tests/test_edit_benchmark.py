@@ -272,6 +272,21 @@ def test_the_training_loss_is_the_edited_models_own(any_run, method, settings):
     assert loss != pytest.approx(-float(model.log_probs(Examples.singly(edits.valid)).mean()), abs=1e-2)
 
 
+@pytest.mark.parametrize(
+    ("method", "settings"), [("kgeditor", {"generator": "published", "layer": 2}), ("ke", {}), ("mend", {})]
+)
+def test_meta_training_through_the_network_lowers_the_loss_and_spares_its_weights(edit_run, method, settings):
+    model, _, data, module = prepared(edit_run, True, method, **settings)
+    lesson, fingerprint, losses = data.lesson(np.arange(2), np.arange(2)), model.fingerprint(), []
+    optimizer = torch.optim.Adam(module.editor.parameters(), 0.003)
+    for _ in range(8):
+        losses.append(module.losses(lesson)[0])
+        losses[-1].backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert (losses[-1] < losses[0] - 0.05, model.fingerprint()) == (True, fingerprint)
+
+
 def test_refining_lowers_the_loss_and_meta_training_differentiates_through_it(edit_run):
     losses = []
     for steps in (0, 3):

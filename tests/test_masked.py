@@ -226,7 +226,7 @@ def test_mistakes_name_their_cause(backbone, encoder, tmp_path):
     for settings, cause in [
         ({"backbone": encoder}, "needs --model.predictor masked"),
         (MASKED | {"backbone": backbone}, "needs --model.predictor seq2seq"),
-        ({"predictor": "bert"}, "must be seq2seq or masked"),
+        ({"predictor": "bert"}, "must be seq2seq, masked, triple or a class path"),
         (MASKED | {"evidence": False}, "unknown option --model.evidence"),
         (MASKED | {"backbone": encoder, "description_tokens": 500}, "lower description_tokens"),
     ]:

@@ -6,13 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgeditor.hypernetwork.losses import Losses
+from kgeditor.hypernetwork.losses import Change, Losses
 from kgeditor.hypernetwork.traces import Outputs, Trace
 from kgflat.models.extra_ffn import ExtraFFN
+from kgflat.models.patch import Patch
 from kgflat.ragged import pick
 
 _RIDGE = 1e-3  # of the mean variance, added to each before whitening
 _FIRST_THRESHOLD = 0.5
+_ADAPTER_SCALES = (1.0, 30.0)  # it reads states of length one, and a small share of that moves the logits far
 _MARGIN = 6.0  # by which the target's log-odds first end above zero
 
 
@@ -22,7 +24,7 @@ class Generator(nn.Module, ABC):
         """Adapt to the scale of a backbone's states `[forks, width]` and output vectors, before training."""
 
     @abstractmethod
-    def forward(self, conditions: Tensor, trace: Trace, outputs: Outputs) -> ExtraFFN:
+    def forward(self, conditions: Tensor, trace: Trace, outputs: Outputs) -> Change:
         """For edits with these conditions `[edits, condition width]`."""
 
 
@@ -54,8 +56,10 @@ class Published(Generator):
 
     scales: Tensor  # of states and of output vectors; the matrices are held as if both were of length one
 
-    def __init__(self, width: int, condition: int, units: int) -> None:
+    def __init__(self, width: int, condition: int, units: int, site: str | None) -> None:
+        """The FFN adds to the output of the network's module `site`, or else follows the last layer."""
         super().__init__()
+        self._site = site
         self.keys = nn.Parameter(torch.randn(units, width))
         self.bias = nn.Parameter(torch.zeros(units))
         self.values = nn.Parameter(0.02 * torch.randn(units, width))
@@ -63,9 +67,10 @@ class Published(Generator):
         self.register_buffer("scales", torch.ones(2))
 
     def calibrate(self, states: Tensor, vectors: Tensor) -> None:
-        self.scales = torch.stack([states.norm(dim=1).mean(), vectors.norm(dim=1).mean()])
+        lengths = [states.norm(dim=1).mean(), vectors.norm(dim=1).mean()]
+        self.scales = states.new_tensor(lengths if self._site is None else _ADAPTER_SCALES)
 
-    def forward(self, conditions: Tensor, trace: Trace, outputs: Outputs) -> ExtraFFN:
+    def forward(self, conditions: Tensor, trace: Trace, outputs: Outputs) -> Change:
         with torch.enable_grad():
             matrices = [matrix.detach().requires_grad_() for matrix in (self.keys, self.values)]
             loss = trace.queries * Losses(self._ffn(*matrices), outputs).surprise(trace)
@@ -78,8 +83,9 @@ class Published(Generator):
             self.values + scale * self.value_change(condition, for_values),
         )
 
-    def _ffn(self, keys: Tensor, values: Tensor) -> ExtraFFN:
-        return ExtraFFN(keys / self.scales[0], self.bias, values / self.scales[1])
+    def _ffn(self, keys: Tensor, values: Tensor) -> Change:
+        ffn = ExtraFFN(keys / self.scales[0], self.bias, values / self.scales[1])
+        return ffn if self._site is None else Patch(adapters={self._site: ffn})
 
 
 class Anchored(Generator):

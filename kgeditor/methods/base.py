@@ -139,9 +139,7 @@ class EditMethod(nn.Module, ABC):
 
 def editable(model: LinkPredictor) -> EditablePredictor:
     if not isinstance(model, EditablePredictor):
-        raise KGFlatError(
-            f"a {type(model).__name__} cannot be edited: give a model that `kgflat.load` opened"
-        )
+        raise KGFlatError(f"a {type(model).__name__} cannot be edited: give a seq2seq or a masked model")
     return model
 
 

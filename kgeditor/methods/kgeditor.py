@@ -8,10 +8,12 @@ from torch import Tensor, nn
 
 from kgeditor.hypernetwork.condition import Condition
 from kgeditor.hypernetwork.generators import Anchored, Generator, Published
+from kgeditor.hypernetwork.losses import Change
 from kgeditor.hypernetwork.refining import refine
 from kgeditor.hypernetwork.traces import Outputs, Trace
+from kgeditor.methods.base import last_sites
 from kgeditor.methods.learned import LearnedMethod
-from kgflat.errors import require_range
+from kgflat.errors import KGFlatError, require_range
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.extra_ffn import ExtraFFN
 
@@ -24,6 +26,7 @@ class KGEditor(LearnedMethod, key="kgeditor"):
         model: EditablePredictor,
         generator: Literal["anchored", "published"] = "anchored",
         units: int = 64,
+        layer: int | None = None,
         condition_width: int = 64,
         refining_steps: int = 0,
         both_directions: bool = True,
@@ -33,6 +36,7 @@ class KGEditor(LearnedMethod, key="kgeditor"):
             generator: `published` changes an FFN of fixed width by the paper's formula. `anchored` generates
                 one unit for each fork on the new answer's path.
             units: The width of the `published` FFN.
+            layer: Puts that FFN inside a layer, counted from the end: 1 is the last. It then runs uncached.
             condition_width: Of the vector into which the LSTM reads an edit.
             refining_steps: Steps of gradient descent on the generated values, unrolled in meta-training.
             both_directions: Whether each edit is also made from its fact's other end.
@@ -40,13 +44,17 @@ class KGEditor(LearnedMethod, key="kgeditor"):
         super().__init__(model)
         require_range(1, None, units=units, condition_width=condition_width)
         require_range(0, None, refining_steps=refining_steps)
+        if layer is not None and (generator != "published" or refining_steps):
+            raise KGFlatError("only the `published` FFN, without refining, can be put inside a layer")
+        require_range(1, len(model.ffn_sites()), layer=layer)
+        site = None if layer is None else last_sites(model, layer)[0]
         self.refining_steps, self.both_directions = refining_steps, both_directions
         width = model.output_vectors()[0].shape[1]
         self.condition = Condition(model, condition_width)
         self.generator: Generator = (
             Anchored(width, condition_width)
             if generator == "anchored"
-            else Published(width, condition_width, units)
+            else Published(width, condition_width, units, site)
         )
         first_rate = torch.full((1,), math.log(_FIRST_REFINING_RATE))
         self.log_refining_rate = nn.Parameter(first_rate) if refining_steps else None
@@ -54,8 +62,8 @@ class KGEditor(LearnedMethod, key="kgeditor"):
     def calibrate(self, states: Tensor, vectors: Tensor) -> None:
         self.generator.calibrate(states, vectors)
 
-    def forward(self, texts: list[Tensor], trace: Trace, outputs: Outputs) -> ExtraFFN:
-        ffn: ExtraFFN = self.generator(self.condition(texts), trace, outputs)
-        if self.log_refining_rate is None:
-            return ffn
-        return refine(ffn, trace, outputs, self.refining_steps, self.log_refining_rate.exp()[0])
+    def forward(self, texts: list[Tensor], trace: Trace, outputs: Outputs) -> Change:
+        change: Change = self.generator(self.condition(texts), trace, outputs)
+        if self.log_refining_rate is None or not isinstance(change, ExtraFFN):
+            return change
+        return refine(change, trace, outputs, self.refining_steps, self.log_refining_rate.exp()[0])

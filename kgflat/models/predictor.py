@@ -55,8 +55,16 @@ class LinkPredictor(nn.Module, ABC):
         self.graph = graph  # with the entities and relations that edits added
         self.trained_graph = graph
         self.added, self.removed = no_facts(), no_facts()  # by edits
+        self.settings: dict[str, Any] = {}
         self.seen_revisions: set[str] = set()
         self.provenance: dict[str, Any] = {}  # how it was trained: config, seed and library versions
+
+    @classmethod
+    def create(cls, graph: Graph, settings: dict[str, Any]) -> Self:
+        """An untrained predictor that remembers its constructor's further arguments."""
+        predictor = cls(graph, **settings)
+        predictor.settings = settings
+        return predictor
 
     @abstractmethod
     def log_probs(self, examples: Examples, hide_answers: bool = False) -> Tensor:
@@ -90,6 +98,10 @@ class LinkPredictor(nn.Module, ABC):
     def rank_limit(self) -> int | None:
         """The last rank that this predictor can tell, if there is one."""
         return None
+
+    @property
+    def candidates_ranked(self) -> str:
+        return "all entities"
 
     @property
     def has_evidence(self) -> bool:
@@ -233,7 +245,9 @@ class LinkPredictor(nn.Module, ABC):
         """Open a run, on the CPU."""
         with runs.open_run(Path(run).expanduser()) as stored:
             if stored.key not in LinkPredictor.registry:
-                raise KGFlatError(f"{run} holds a {stored.key!r} model: import the class of that key first")
+                raise KGFlatError(
+                    f"{run} holds a {stored.key!r} model: import its class first, or name it with --predictor"
+                )
             # Building the parts draws random numbers, which must not disturb the caller's seed.
             with torch.random.fork_rng(devices=[]):
                 predictor = LinkPredictor.registry[stored.key].read(stored.folder, stored.graph)

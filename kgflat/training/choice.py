@@ -11,15 +11,20 @@ from kgflat.errors import KGFlatError
 from kgflat.training.masked import MaskedModule
 from kgflat.training.module import CompletionModule
 from kgflat.training.seq2seq import Seq2SeqModule
+from kgflat.training.triple import TripleModule
 
-MODULES: dict[str, type[CompletionModule]] = {"seq2seq": Seq2SeqModule, "masked": MaskedModule}
+MODULES: dict[str, type[CompletionModule]] = {
+    "seq2seq": Seq2SeqModule,
+    "masked": MaskedModule,
+    "triple": TripleModule,
+}
 DEFAULT_PREDICTOR = "seq2seq"
 
 
 def chosen_predictor(args: list[str]) -> str:
     choice = chosen_option(args, "model.predictor", DEFAULT_PREDICTOR)
-    if choice not in MODULES:
-        raise KGFlatError(f"--model.predictor must be {' or '.join(MODULES)}, not {choice!r}")
+    if choice not in MODULES and "." not in choice:
+        raise KGFlatError(f"--model.predictor must be {', '.join(MODULES)} or a class path, not {choice!r}")
     return choice
 
 

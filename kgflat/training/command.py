@@ -9,7 +9,8 @@ from pytorch_lightning.cli import LightningArgumentParser
 
 from kgflat.errors import KGFlatError
 from kgflat.graph import GraphSource
-from kgflat.models import runs
+from kgflat.models import LinkPredictor, runs
+from kgflat.plugins import import_class
 from kgflat.training.budget import Budget, seconds_of
 from kgflat.training.callbacks import KeepBest
 from kgflat.training.choice import DEFAULT_PREDICTOR, MODULES, chosen_predictor
@@ -18,6 +19,7 @@ from kgflat.training.fitting import train
 from kgflat.training.lightning_command import LightningCommand
 from kgflat.training.messages import lightning_reporting_to_us
 from kgflat.training.module import CompletionModule
+from kgflat.training.own import OwnModule
 from kgflat.training.trainer import build_trainer
 
 DEFAULT_TIME = "00:00:10:00"
@@ -33,7 +35,10 @@ class FitCommand(LightningCommand):
         """`started` is the `time.monotonic()` from which a time limit counts."""
         self._started, self._predictor = started, chosen_predictor(args)
         purpose = "Train a model on a graph, and save it as a run."
-        super().__init__(MODULES[self._predictor], GraphData, args, "kgflat fit", purpose)
+        self._module = MODULES.get(self._predictor, OwnModule)
+        super().__init__(self._module, GraphData, args, "kgflat fit", purpose)
+        if isinstance(self.model, OwnModule):
+            self.model.kind = import_class(self._predictor, LinkPredictor)  # type: ignore[type-abstract]
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--out", type=str | None, help="The folder of the new run.")
@@ -41,12 +46,11 @@ class FitCommand(LightningCommand):
         super().add_arguments_to_parser(parser)
         parser.add_argument(
             "--model.predictor",
-            choices=list(MODULES),
             default=DEFAULT_PREDICTOR,
-            help="The kind of model: a T5 that writes the answer, or a BERT that fills a mask. The other"
-            " --model options follow it, here too.",
+            help="seq2seq, a T5 that writes the answer; masked, a BERT that fills a mask; triple, a BERT that"
+            " scores a whole fact; or a class path. The other --model options follow it, here too.",
         )
-        parser.set_defaults(dict(MODULES[self._predictor].option_defaults))
+        parser.set_defaults(dict(self._module.option_defaults))
 
     def before_instantiate_classes(self) -> None:
         config, limits = self.config, self.config.trainer

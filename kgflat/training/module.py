@@ -73,8 +73,11 @@ class CompletionModule(pl.LightningModule, ABC):
             clip = clip_grad_value_ if gradient_clip_algorithm == "value" else clip_grad_norm_
             clip(self.parameters(), gradient_clip_val)
 
+    def loss(self, batch: Examples) -> Tensor:
+        return -self.predictor.log_probs(batch, hide_answers=True).mean()
+
     def training_step(self, batch: Examples, batch_idx: int) -> Tensor:
-        loss = -self.predictor.log_probs(batch, hide_answers=True).mean()
+        loss = self.loss(batch)
         if not math.isfinite(loss.item()):
             raise KGFlatError(
                 f"the loss is {loss.item()} at step {self.global_step}; lower the learning rate"

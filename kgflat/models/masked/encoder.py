@@ -51,6 +51,9 @@ class Encoder(nn.Module):
             states = layer(states, grid, bias)
         return self.layers[-1](states, grid, bias, wanted)
 
+    def ffn_sites(self) -> dict[str, nn.Module]:
+        return {f"encoder.{index}": layer.get_submodule("ffn") for index, layer in enumerate(self.layers)}
+
     def read_out(self, states: Tensor) -> Tensor:
         """The head, on `[queries, width]`."""
         states = self.head(states).float()

@@ -4,6 +4,7 @@ With E and R for the tokens of the entity and the relation, and the time on temp
 
     tail query    [CLS] E name description [SEP] R relation [MASK] time [SEP]
     head query    [CLS] [MASK] R relation [SEP] E name description time [SEP]
+    whole fact    [CLS] name description [SEP] relation [SEP] name description time [SEP]
 """
 
 import json
@@ -64,9 +65,21 @@ class Layout:
         self._tokenizer = Tokenizer.from_str(definition)
         self._start, self._end, self.mask = map(self._id, ("[CLS]", "[SEP]", "[MASK]"))
         self._read = lru_cache(_REMEMBERED_TEXTS)(self._cut)
-        self.longest = (
-            _MARKS + _NAME_TOKENS + config.description_tokens + config.relation_tokens + _TIME_TOKENS
+
+    def require_room(self, positions: int, entities: int) -> None:
+        """For inputs with the text of so many entities."""
+        config = self._config
+        longest = (
+            _MARKS
+            + entities * (_NAME_TOKENS + config.description_tokens)
+            + config.relation_tokens
+            + _TIME_TOKENS
         )
+        if longest > positions:
+            raise KGFlatError(
+                f"an input could have {longest} tokens, and the backbone reads {positions};"
+                " lower description_tokens or relation_tokens"
+            )
 
     def as_read(self, wording: Wording) -> Wording:
         """Without the text that lies past the limits."""
@@ -90,17 +103,31 @@ class Layout:
         self, graph: Graph, queries: np.ndarray, rewordings: Mapping[int, Wording]
     ) -> list[list[int]]:
         """The input for each of the queries `[queries, 3]`."""
-        inputs, kept = [], self._config.relation_tokens
+        inputs = []
         for entity, directed, tick in queries.tolist():
             known = [ENTITY, *self.entity_text(rewordings.get(entity) or wording_of(graph, entity))]
-            name = self.relation_text(graph.relation_names[directed // 2])
-            relation = [RELATION, *name[max(0, len(name) - kept) :]]
-            time = self._read(graph.timeline.format(tick), _TIME_TOKENS)[0] if graph.timeline else []
+            relation, time = [RELATION, *self._relation_end(graph, directed // 2)], self._time(graph, tick)
             if directed % 2:
                 inputs.append(self.sentence([self.mask, *relation, self._end, *known, *time]))
             else:
                 inputs.append(self.sentence([*known, self._end, *relation, self.mask, *time]))
         return inputs
+
+    def facts(self, graph: Graph, facts: np.ndarray) -> list[list[int]]:
+        """The input for each of the whole facts `[facts, 4]`."""
+        inputs = []
+        for head, relation, tail, tick in facts.tolist():
+            first, last = (self.entity_text(wording_of(graph, entity)) for entity in (head, tail))
+            middle = [self._end, *self._relation_end(graph, relation), self._end]
+            inputs.append(self.sentence([*first, *middle, *last, *self._time(graph, tick)]))
+        return inputs
+
+    def _relation_end(self, graph: Graph, relation: int) -> list[int]:
+        name = self.relation_text(graph.relation_names[relation])
+        return name[max(0, len(name) - self._config.relation_tokens) :]
+
+    def _time(self, graph: Graph, tick: int) -> list[int]:
+        return self._read(graph.timeline.format(tick), _TIME_TOKENS)[0] if graph.timeline else []
 
     def _cut(self, text: str, limit: int) -> tuple[list[int], str]:
         """The first `limit` tokens, and the text that they cover."""

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgflat.errors import KGFlatError
 from kgflat.graph import Graph, GraphSource, load_graph
 from kgflat.graph.queries import Examples
 from kgflat.matmul import linear
+from kgflat.models.dense import dense_ranks, dense_top_k
 from kgflat.models.editable import NEWCOMER_SHARE, EditablePredictor
 from kgflat.models.forks import Forks
 from kgflat.models.masked.config import MaskedConfig
@@ -28,7 +28,6 @@ from kgflat.models.masked.prior import Prior
 from kgflat.models.masked.vectors import mean_states, mean_words
 from kgflat.models.masked.weights import read_backbone, read_checkpoint
 from kgflat.ragged import pick
-from kgflat.search import TIE
 from kgflat.text import Wording
 
 _FIRST_SHARPNESS = 12.0  # before training, a logit is about this times the cosine of two texts
@@ -44,12 +43,8 @@ class MaskedPredictor(EditablePredictor, key="masked"):
     def __init__(self, graph: Graph, config: MaskedConfig, encoder: Encoder, tokenizer: str) -> None:
         super().__init__(graph)
         self.config, self.encoder, self.layout = config, encoder, Layout(tokenizer, config)
-        width, positions = encoder.architecture.width, encoder.architecture.positions
-        if self.layout.longest > positions:
-            raise KGFlatError(
-                f"an input could have {self.layout.longest} tokens, and the backbone reads {positions};"
-                " lower description_tokens or relation_tokens"
-            )
+        width = encoder.architecture.width
+        self.layout.require_room(encoder.architecture.positions, entities=1)
         self.entities = nn.Parameter(torch.zeros(len(graph.entities), width))
         self.relations = nn.Parameter(torch.zeros(len(graph.relations), width))
         self.entity_bias = nn.Parameter(torch.zeros(len(graph.entities)))
@@ -107,23 +102,13 @@ class MaskedPredictor(EditablePredictor, key="masked"):
         return self._edited(examples.queries, pairs if hide_answers else None)[pairs]
 
     def top_k(self, queries: np.ndarray, allowed: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        scores = self._edited(queries).masked_fill(~allowed, -torch.inf)
-        scores, entities = F.pad(scores, (0, max(0, k - scores.shape[1])), value=-torch.inf).topk(k)
-        return entities.masked_fill(scores == -torch.inf, -1), scores
+        return dense_top_k(self._edited(queries), allowed, k)
 
     def ranks(self, examples: Examples, rivals: Tensor, cap: int | None) -> Tensor:
-        scores, size = self._edited(examples.queries), self.batch_size(cap)
-        owners, answers = self.tensor(examples.owners), self.tensor(examples.answers)[:, None]
-        ranks = []
-        for query, answer in zip(owners.split(size), answers.split(size), strict=True):
-            rows = pick(scores, query)  # a query may have thousands of answers, so not all at once
-            ahead = (rows >= rows.gather(1, answer) - TIE) & pick(rivals, query)
-            ranks.append(ahead.scatter_(1, answer, True).sum(1))
-        return torch.cat(ranks) if cap is None else torch.cat(ranks).clamp_max(cap + 1)
+        return dense_ranks(self._edited(examples.queries), examples, rivals, cap)
 
     def ffn_sites(self) -> dict[str, nn.Module]:
-        layers = enumerate(self.encoder.layers)
-        return {f"encoder.{index}": layer.get_submodule("ffn") for index, layer in layers}
+        return self.encoder.ffn_sites()
 
     @property
     def network(self) -> nn.Module:

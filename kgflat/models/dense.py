@@ -1,0 +1,79 @@
+"""Predictors that score every entity at once, and so need no search."""
+
+import json
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kgflat.graph import Graph
+from kgflat.graph.queries import Examples
+from kgflat.models.predictor import LinkPredictor
+from kgflat.ragged import pick
+from kgflat.search import TIE
+
+
+class DensePredictor(LinkPredictor):
+    """The short way to a backbone of one's own: implement `logits`.
+
+    The constructor takes the graph, and then the `--model.settings` in JSON's types.
+    """
+
+    @abstractmethod
+    def logits(self, entity: Tensor, relation: Tensor, tick: Tensor) -> Tensor:
+        """`[queries, entities]`. A relation is twice its index, plus one where the head is asked for."""
+
+    def log_probs(self, examples: Examples, hide_answers: bool = False) -> Tensor:
+        return self._scores(examples.queries)[self.tensor(examples.owners), self.tensor(examples.answers)]
+
+    def top_k(self, queries: np.ndarray, allowed: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        return dense_top_k(self._scores(queries), allowed, k)
+
+    def ranks(self, examples: Examples, rivals: Tensor, cap: int | None) -> Tensor:
+        return dense_ranks(self._scores(examples.queries), examples, rivals, cap)
+
+    def ffn_sites(self) -> dict[str, nn.Module]:
+        return {}
+
+    def write(self, folder: Path) -> None:
+        (folder / "settings.json").write_text(json.dumps(self.settings), encoding="utf-8")
+        safetensors.torch.save_model(self, str(folder / "weights.safetensors"))
+
+    @classmethod
+    def read(cls, folder: Path, graph: Graph) -> Self:
+        settings: dict[str, Any] = json.loads((folder / "settings.json").read_bytes())
+        predictor = cls.create(graph, settings)
+        safetensors.torch.load_model(predictor, folder / "weights.safetensors")
+        return predictor
+
+    def _scores(self, queries: np.ndarray) -> Tensor:
+        with torch.autocast(
+            self.device.type, enabled=self.training and torch.is_autocast_enabled(self.device.type)
+        ):
+            return self.logits(*self.tensor(queries).T).float().log_softmax(1)
+
+
+def dense_top_k(scores: Tensor, allowed: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`LinkPredictor.top_k` from scores `[queries, entities]`."""
+    scores = scores.masked_fill(~allowed, -torch.inf)
+    scores, entities = F.pad(scores, (0, max(0, k - scores.shape[1])), value=-torch.inf).topk(k)
+    return entities.masked_fill(scores == -torch.inf, -1), scores
+
+
+def dense_ranks(scores: Tensor, examples: Examples, rivals: Tensor, cap: int | None) -> Tensor:
+    """`LinkPredictor.ranks` from the same."""
+    owners, answers = (
+        torch.as_tensor(part, device=scores.device) for part in (examples.owners, examples.answers)
+    )
+    ranks = []
+    # A query may have thousands of answers, so not all at once.
+    for query, answer in zip(owners.split(len(scores)), answers[:, None].split(len(scores)), strict=True):
+        rows = pick(scores, query)
+        ahead = ~(rows < rows.gather(1, answer) - TIE) & pick(rivals, query)  # so a NaN is never first
+        ranks.append(ahead.scatter_(1, answer, True).sum(1))
+    return torch.cat(ranks) if cap is None else torch.cat(ranks).clamp_max(cap + 1)
