@@ -1,10 +1,12 @@
 """Runs the examples of the README and the manual, with a tiny backbone and two steps of training."""
 
+import importlib
 import re
 import shlex
 from pathlib import Path
 
 import pytest
+from test_sweep import in_process
 
 import kgeditor.cli
 import kgflat.cli
@@ -25,12 +27,17 @@ def test_examples_run(page, backbone, tmp_path, monkeypatch):
 
     def shorten(command, *small):
         parse = command.__init__
-        monkeypatch.setattr(
-            command, "__init__", lambda self, args, started: parse(self, [*args, *small], started)
-        )
+
+        def shortened(self, args, started):
+            is_own = "--model.predictor" in args  # then it has none of our model's options
+            parse(self, args + [arg for arg in small if not (is_own and arg.startswith("--model"))], started)
+
+        monkeypatch.setattr(command, "__init__", shortened)
 
     # An edit set's base model must beat answer frequency.
-    evidence = ["--model.reader_steps=25", "--model.embedding_evidence=false"] * (page.name == "edit-sets.md")
+    evidence = ["--model.reader_steps=25", "--model.embedding_evidence=false"] * (
+        "kgeditor build" in page.read_text()
+    )
     shorten(
         FitCommand,
         f"--model.backbone={backbone}",
@@ -40,6 +47,7 @@ def test_examples_run(page, backbone, tmp_path, monkeypatch):
     )
     shorten(EditorFitCommand, "--trainer.max_steps=2", "--data.edits=4", "--data.locality=4")
     monkeypatch.setattr("kgeditor.building.selection._USUAL_LOCALITY", 12)
+    monkeypatch.setattr("kgflat.sweeps.process.execute", in_process)
     # No benchmark can be downloaded here, so `world` stands in for them.
     monkeypatch.setattr(
         "kgflat.training.data.load_graph",
@@ -47,7 +55,14 @@ def test_examples_run(page, backbone, tmp_path, monkeypatch):
     )
 
     names = {}
-    for language, block in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
+    monkeypatch.syspath_prepend(tmp_path)
+    blocks = re.findall(r"(?:`(\w+\.py)`:\n\n)?```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL)
+    for module, language, block in blocks:
+        if module:
+            assert block.count("\n") < 40
+            Path(module).write_text(block)
+            importlib.invalidate_caches()
+            continue
         if language == "python":
             exec(block, names)
             continue

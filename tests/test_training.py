@@ -19,8 +19,12 @@ from kgflat.graph import BENCHMARKS
 from kgflat.training import CompletionModule
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
-# Those under editing/ are not for `kgflat fit`.
-RECIPES = sorted(set(EXPERIMENTS.rglob("*.yaml")) - set(EXPERIMENTS.glob("editing/**/*.yaml")))
+# Those under editing/ and sweeps/ are not for `kgflat fit`.
+RECIPES = sorted(
+    path
+    for path in EXPERIMENTS.rglob("*.yaml")
+    if path.relative_to(EXPERIMENTS).parts[0] not in ("editing", "sweeps")
+)
 NO_EVIDENCE = {"evidence": False}
 
 

@@ -28,6 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _dispatch(args: list[str]) -> tuple[Outcome, bool]:
     if args[:1] == ["fit"]:
         return Outcome(None, _fit(args[1:])), False
+    if args[:1] == ["sweep"]:
+        from kgflat.sweeps.command import run_sweep
+
+        options, settings = build_parser().parse_known_args(args)
+        return Outcome(*run_sweep(options, settings)), options.json
     options = build_parser().parse_args(args)
     command = {"inspect": _inspect, "download": _download, "predict": _predict}.get(
         options.command, _evaluate
@@ -83,9 +88,12 @@ def _predict(options: Namespace) -> tuple[Any, str]:
 
 def _load(options: Namespace) -> "LinkPredictor":
     from kgflat.api import load
-    from kgflat.models import Seq2SeqPredictor
+    from kgflat.models import LinkPredictor, Seq2SeqPredictor
+    from kgflat.plugins import import_class
     from kgflat.search import Search
 
+    if options.predictor is not None:
+        import_class(options.predictor, LinkPredictor)  # type: ignore[type-abstract]
     model = load(options.run, options.device)
     given = {f.name: value for f in fields(Search) if (value := getattr(options, f.name)) is not None}
     if given:

@@ -55,13 +55,42 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--exclude-known", action="store_true", help="leave out answers that training facts give"
     )
+    summary = "Run the trials of a YAML file that crosses graphs, methods, settings and seeds."
+    command("sweep", summary, _sweeping_options(), printing)
     return commands.parser
+
+
+def _sweeping_options() -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(add_help=False)
+    options.add_argument("file", help="the sweep file")
+    options.add_argument("--out", help="the sweep's folder (default: the file's name, under runs/sweeps)")
+    options.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    options.add_argument(
+        "--shard", type=_shard, default=(1, 1), metavar="I/N", help="run the I-th of N shares, from 1"
+    )
+    options.add_argument("--dry-run", action="store_true", help="list the trials, and run none")
+    options.add_argument(
+        "--wandb", action=argparse.BooleanOptionalAction, help="log to W&B (default: as the file says)"
+    )
+    part = options.add_argument_group("a part", "A setting is fixed as in --fit.model.dropout=0.1.")
+    part.add_argument("--graph", help="only this graph of the file")
+    part.add_argument("--method", help="only this method of the file")
+    part.add_argument("--seed", type=int, help="only this seed")
+    return options
+
+
+def _shard(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+        raise argparse.ArgumentTypeError(f"write I/N with I from 1 to N, such as 1/4, not {text!r}")
+    return int(index), int(count)
 
 
 def _answering_options() -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(add_help=False)
     options.add_argument("--run", required=True, help="the folder of a saved model")
     options.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    options.add_argument("--predictor", metavar="CLASS_PATH", help="the run's class, if it is your own")
     options.add_argument("--candidates", nargs="+", metavar="ENTITY", help="the only possible answers")
     options.add_argument("--candidates-file", metavar="FILE", help="the same, one on each line")
     search = options.add_argument_group("search", "By default as the run was configured.")
