@@ -34,7 +34,7 @@ def evaluation(report: dict[str, Any], by_relation: bool) -> str:
             groups = [(f"{end}s", values) for end, values in part["by_direction"].items()]
             groups += part["by_relation"].items() if by_relation else []
             rows += [row(label, part), *(row(f"  {name}", values) for name, values in groups)]
-    notes = ["Filtered ranks, with ties counted against the answer."]
+    notes = [f"Filtered ranks of {report['candidates']}, with ties counted against the answer."]
     if (cap := report["rank_cap"]) is None:
         notes.append("No rank cap.")
     else:
