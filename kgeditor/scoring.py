@@ -118,6 +118,7 @@ def score_method(
     return report | {
         "ms_per_edit": 1000 * seconds / len(edits),
         "parameters": method.trained_parameters,
+        "candidates": model.candidates_ranked,
         "standard_errors": errors,
         "queries": counts,
         "edit_set_hash": edit_set.content_hash(),

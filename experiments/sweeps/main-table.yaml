@@ -1,0 +1,13 @@
+# Every method on the rebuilt edit sets: kgflat sweep experiments/sweeps/main-table.yaml
+# Those that are meta-trained get the same time, which includes caching.
+kind: editing
+graphs:
+  E-FB15k237:
+  E-WN18RR:
+  A-FB15k237:
+  A-WN18RR:
+  E-FB15k237-pt-kge: {graph: E-FB15k237, build.config: experiments/editing/pt-kge.yaml}
+methods: [zero-shot, finetune, k-adapter, calinet, ke, mend, kgeditor, slots, lookup]
+bases: runs/editing
+fit: {trainer.max_time: "00:00:03:00"}
+score: {limit: 500}

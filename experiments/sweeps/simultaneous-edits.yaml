@@ -1,0 +1,13 @@
+# From 1 to 32 edits at once: kgflat sweep experiments/sweeps/simultaneous-edits.yaml
+kind: editing
+graphs: [E-FB15k237]
+methods:
+  ke:
+  mend:
+  kgeditor:
+  published: {method: kgeditor, fit.config: experiments/editing/published.yaml, fit.trainer.max_steps: -1}
+settings:
+  score.batch_size: [1, 2, 4, 8, 16, 32]
+bases: runs/editing
+fit: {trainer.max_time: "00:00:03:00"}
+score: {limit: 512}
