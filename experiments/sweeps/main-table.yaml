@@ -6,7 +6,6 @@ graphs:
   E-WN18RR:
   A-FB15k237:
   A-WN18RR:
-  E-FB15k237-pt-kge: {graph: E-FB15k237, build.config: experiments/editing/pt-kge.yaml}
 methods: [zero-shot, finetune, k-adapter, calinet, ke, mend, kgeditor, slots, lookup]
 bases: runs/editing
 fit: {trainer.max_time: "00:00:03:00"}

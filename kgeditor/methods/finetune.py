@@ -11,7 +11,7 @@ from kgflat.models.patch import Patch
 
 
 class FineTune(EditMethod, key="finetune"):
-    def __init__(self, model: EditablePredictor, rate: float = 0.003, steps: int = 20) -> None:
+    def __init__(self, model: EditablePredictor, rate: float = 0.001, steps: int = 50) -> None:
         """
         Args:
             rate: Adam's, as a share of each tensor's typical size, which differs widely between backbones.

@@ -17,7 +17,12 @@ from kgflat.models.patch import Patch
 
 class KAdapter(EditMethod, key="k-adapter"):
     def __init__(
-        self, model: EditablePredictor, layers: int = 3, units: int = 64, rate: float = 0.001, steps: int = 30
+        self,
+        model: EditablePredictor,
+        layers: int = 3,
+        units: int = 64,
+        rate: float = 0.0002,
+        steps: int = 50,
     ) -> None:
         """
         Args:
