@@ -1,0 +1,8 @@
+# Every method on the paper's own backbone: kgflat sweep experiments/sweeps/pt-kge-table.yaml
+kind: editing
+graphs:
+  E-FB15k237-pt-kge: {graph: E-FB15k237, build.config: experiments/editing/pt-kge.yaml}
+methods: [zero-shot, finetune, k-adapter, calinet, ke, mend, kgeditor, slots, lookup]
+bases: runs/editing
+fit: {trainer.max_steps: 600}
+score: {limit: 500}
