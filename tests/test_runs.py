@@ -84,7 +84,7 @@ def test_a_truncated_file_is_reported(world_run, tmp_path, file):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"format_version": 2}, "format version 2"), ({"predictor": "os.system"}, "import the class")],
+    [({"format_version": 2}, "format version 2"), ({"predictor": "os.system"}, "import its class")],
 )
 def test_a_run_from_elsewhere_is_refused(world_run, tmp_path, change, cause):
     manifest = shutil.copytree(world_run, tmp_path / "run") / "model" / "kgflat.json"
