@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kgeditor.log import Check, Edit
-from kgflat.evaluation import RANK_CAP, rank_examples
+from kgflat.evaluation import rank_examples, usual_cap
 from kgflat.graph.queries import DIRECTIONS, Examples, among, examples_of
 from kgflat.models.editable import EditablePredictor
 
@@ -14,7 +14,8 @@ _TOP = 10  # a removed answer must leave it, and one that is replaced must be in
 
 def filtered_ranks(model: EditablePredictor, verdicts: np.ndarray) -> np.ndarray:
     """`[directions, verdicts]`, filtered by the facts that the model knows now."""
-    return rank_examples(model, examples_of(verdicts[:, :4]), model.known, _cap(model)).numpy().reshape(2, -1)
+    ranks = rank_examples(model, examples_of(verdicts[:, :4]), model.known, usual_cap(model))
+    return ranks.numpy().reshape(2, -1)
 
 
 def require_old_answers(
@@ -28,7 +29,7 @@ def require_old_answers(
     for row, index in enumerate(owners):
         edit = edits[index]
         is_old = edit.op == "replace" and edit.made is None and not verdicts[row, 4]
-        if is_old and ranks[int(edit.head is None), row] > min(_TOP, _cap(model)):
+        if is_old and ranks[int(edit.head is None), row] > min(_TOP, usual_cap(model)):
             example = examples_of(verdicts[row, None, :4])[:1]
             if not model.known.mask(example[:, :3])[0, example[0, 3]]:
                 (best,) = model.predict(edit.head, edit.relation, edit.tail, time=edit.time, k=1)
@@ -42,7 +43,7 @@ def checked(
     model: EditablePredictor, edits: Sequence[Edit], verdicts: np.ndarray, before: np.ndarray
 ) -> list[tuple[Check, ...]]:
     """Each edit's checks. An added answer must be first, and a removed one out of the top ten."""
-    after, cap = filtered_ranks(model, verdicts), _cap(model)
+    after, cap = filtered_ranks(model, verdicts), usual_cap(model)
     passed = np.where(verdicts[:, 4] == 1, after == 1, after > min(_TOP, cap))
     for direction, row in zip(*np.nonzero(~passed & (verdicts[:, 4] == 0)), strict=True):
         passed[direction, row] = _is_last(model, examples_of(verdicts[row, None, :4])[direction])
@@ -67,7 +68,3 @@ def _is_last(model: EditablePredictor, example: np.ndarray) -> bool:
         return False
     with model.answering():
         return bool(model.ranks(Examples.singly(example[None]), model.tensor(rivals), None) > rivals.sum())
-
-
-def _cap(model: EditablePredictor) -> int:
-    return min(RANK_CAP, model.rank_limit or RANK_CAP)

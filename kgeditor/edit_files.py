@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kgeditor.log import Edit, as_edit
+from kgflat.edit_log import log_lines
 from kgflat.errors import KGFlatError
+from kgflat.files import replace_file
 from kgflat.graph.readers.table import excerpt, read_lines, read_text
 
 _SEPARATORS = ",;\t"
@@ -27,13 +29,11 @@ def read_edits(path: str | os.PathLike[str]) -> list[Edit]:
 
 def write_edits(edits: Sequence[Edit], path: str | os.PathLike[str]) -> None:
     """As JSON lines, which `read_edits` reads."""
-    from kgflat.models import revision, runs
-
     path = Path(path).expanduser()
     if path.suffix.casefold() != ".jsonl":
         raise KGFlatError(f"{path}: a log is exported as JSON lines, so end the name in .jsonl")
     try:
-        runs.replace_file(path, revision.log_lines([edit.record() for edit in edits]).encode())
+        replace_file(path, log_lines([edit.record() for edit in edits]).encode())
     except OSError as error:
         raise KGFlatError(f"cannot write {path}: {error.strerror}") from error
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from kgflat.edit_log import FORMAT_VERSION
 from kgflat.errors import KGFlatError
 
-FORMAT_VERSION = 1
 # For each operation, the fields that it needs, and those that it may have beside a note.
 OPERATIONS = {
     "add": (("head", "relation", "tail"), ("time",)),

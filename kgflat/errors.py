@@ -1,5 +1,7 @@
 """The one exception for a user's mistake."""
 
+import math
+
 
 class KGFlatError(ValueError):
     """Bad input, described in one line. The command line prints it without a traceback."""
@@ -11,6 +13,11 @@ def require_range(lowest: float, highest: float | None, **settings: float | None
         if value is not None and not (lowest <= value and (highest is None or value <= highest)):
             bounds = f"at least {lowest}" if highest is None else f"between {lowest} and {highest}"
             raise KGFlatError(f"{name} must be {bounds}, not {value}")
+
+
+def require_finite(loss: float, step: int) -> None:
+    if not math.isfinite(loss):
+        raise KGFlatError(f"the loss is {loss} at step {step}; lower the learning rate")
 
 
 def first_line(error: BaseException) -> str:

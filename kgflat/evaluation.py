@@ -111,6 +111,11 @@ def evaluate(
     return report
 
 
+def usual_cap(model: LinkPredictor) -> int:
+    """The default rank cap, or the last rank that the model can tell if that is less."""
+    return min(RANK_CAP, model.rank_limit or RANK_CAP)
+
+
 def rank_examples(
     model: LinkPredictor,
     rows: np.ndarray,

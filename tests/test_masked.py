@@ -19,8 +19,9 @@ from kgflat import KGFlatError
 from kgflat.cli import main
 from kgflat.graph.queries import Examples, examples_of
 from kgflat.models import MaskedPredictor
-from kgflat.models.editable import NEWCOMER_SHARE, Fired
+from kgflat.models.editable import NEWCOMER_SHARE
 from kgflat.models.extra_ffn import ExtraFFN
+from kgflat.models.slots import Fired
 from kgflat.text import Wording
 
 MASKED = {"predictor": "masked"}

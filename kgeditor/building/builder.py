@@ -18,6 +18,7 @@ from kgeditor.building import plans, selection
 from kgeditor.building.recipes import NAMED_SETS, Recipe, find_named_set, for_named_set
 from kgflat.errors import KGFlatError
 from kgflat.evaluation import SAW_TEST_FACTS
+from kgflat.files import replace_file
 from kgflat.graph import EditSet, Graph, GraphSource, is_published, read_published
 from kgflat.models import LinkPredictor, MaskedPredictor, runs
 
@@ -124,5 +125,5 @@ def _work_folder(out: Path, order: dict[str, Any], overwrite: bool) -> Path:
             )
         shutil.rmtree(work)
     work.mkdir(parents=True, exist_ok=True)
-    runs.replace_file(record, json.dumps(order).encode())
+    replace_file(record, json.dumps(order).encode())
     return work

@@ -43,7 +43,7 @@ def hardness_cap(graph: Graph, recipe: Recipe) -> int:
 
 
 def pretraining_graph(graph: Graph, recipe: Recipe) -> Graph:
-    """The facts from which a base model's are taken. They always have a validation split."""
+    """The facts from which a base model's are taken."""
     if recipe.all_splits:
         facts = distinct(np.concatenate([graph.split(name) for name in SPLITS]))
         return replace(graph, train=facts, valid=facts[:0], test=facts[:0])

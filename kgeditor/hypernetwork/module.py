@@ -1,6 +1,5 @@
 """The LightningModule that meta-trains an editor."""
 
-import math
 from typing import Any, Literal
 
 import pytorch_lightning as pl
@@ -11,7 +10,7 @@ from kgeditor.hypernetwork.data import EditData, Lesson
 from kgeditor.hypernetwork.losses import Losses
 from kgeditor.hypernetwork.traces import Outputs
 from kgeditor.methods import LearnedMethod
-from kgflat.errors import KGFlatError, require_range
+from kgflat.errors import require_finite, require_range
 from kgflat.models.editable import EditablePredictor
 from kgflat.training.budget import Budget
 
@@ -63,10 +62,7 @@ class MetaTraining(pl.LightningModule):
         self.multiplier.data.clamp_(min=0)
         surprise, divergence = self.losses(batch)
         loss = surprise + self.multiplier * (divergence - self.margin)
-        if not math.isfinite(loss.item()):
-            raise KGFlatError(
-                f"the loss is {loss.item()} at step {self.global_step}; lower the learning rate"
-            )
+        require_finite(loss.item(), self.global_step)
         self.log_dict({"train/cross_entropy": surprise, "train/kl": divergence}, prog_bar=True, batch_size=1)
         self.log("train/multiplier", self.multiplier, batch_size=1)
         return loss

@@ -102,11 +102,10 @@ class Trace(NamedTuple):
         fork, branch = self.forks.branches()
         weights = self.forks.log_probs.double().exp().index_fill(0, self.wanted(), 0)
         weights = weights / pick(sum_by(weights, fork, len(self.target)).clamp_min(1e-300), fork)
-        starts = self.forks.size.cumsum(0) - self.forks.size
         return torch.nn.functional.embedding_bag(
             pick(outputs.rows, branch),
             outputs.vectors,
-            starts,
+            self.forks.starts(),
             mode="sum",
             per_sample_weights=weights.float(),
         )

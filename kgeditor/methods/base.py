@@ -15,9 +15,10 @@ from safetensors import safe_open
 from torch import nn
 
 from kgflat.errors import KGFlatError, first_line, require_range
+from kgflat.files import replace_file
 from kgflat.graph.edits import as_edits
 from kgflat.graph.queries import examples_of, turned
-from kgflat.models import LinkPredictor, runs
+from kgflat.models import LinkPredictor
 from kgflat.models.editable import EditablePredictor
 from kgflat.plugins import import_class
 
@@ -111,7 +112,7 @@ class EditMethod(nn.Module, ABC):
         about = {name: getattr(self, name) for name in ("key", "base", "settings", "provenance")}
         metadata = {"format_version": str(FORMAT_VERSION), "about": json.dumps(about)}
         path.parent.mkdir(parents=True, exist_ok=True)
-        runs.replace_file(path, safetensors.torch.save(self.state_dict(), metadata))
+        replace_file(path, safetensors.torch.save(self.state_dict(), metadata))
 
     @staticmethod
     def load(path: Path, model: LinkPredictor) -> "EditMethod":

@@ -12,9 +12,10 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from kgflat.errors import KGFlatError
+from kgflat.files import replace_file
 from kgflat.graph import SPLITS, Graph
 from kgflat.graph.queries import AnswerIndex, Examples, among
-from kgflat.models import revision, runs
+from kgflat.models import revision
 from kgflat.models.extra_ffn import ExtraFFN
 from kgflat.models.forks import Forks
 from kgflat.models.keys import Features
@@ -23,8 +24,6 @@ from kgflat.models.predictor import LinkPredictor
 from kgflat.models.revision import Revision
 from kgflat.models.slots import Fired
 from kgflat.text import Wording
-
-__all__ = ["CHANGE_FILES", "NEWCOMER_SHARE", "EditablePredictor", "Fired"]
 
 # An added entity's probability under any query, until an edit raises it, times the number of entities.
 NEWCOMER_SHARE = 1e-3
@@ -178,8 +177,8 @@ class EditablePredictor(LinkPredictor):
             safetensors.torch.save_file(self.change.tensors(), folder / name)
         if self.key_table is not None:
             if not (folder / _KEYS_FILE).exists():
-                runs.replace_file(folder / _KEYS_FILE, safetensors.torch.save({"table": self.key_table}))
-            runs.replace_file(folder / revision.FILE, self.revision.to_bytes())
+                replace_file(folder / _KEYS_FILE, safetensors.torch.save({"table": self.key_table}))
+            replace_file(folder / revision.FILE, self.revision.to_bytes())
 
     def read_edits(self, folder: Path) -> None:
         if (folder / _FFN_FILE).exists():

@@ -31,11 +31,11 @@ class Forks(NamedTuple):
     def locate(self, query: Tensor, branch: Tensor) -> tuple[Tensor, Tensor]:
         """For branches that these forks have, each one's fork and its place in `log_probs`."""
         fork = torch.searchsorted((self.query << 32) + self.first, (query << 32) + branch, right=True) - 1
-        return fork, pick(self._starts() - self.first, fork) + branch
+        return fork, pick(self.starts() - self.first, fork) + branch
 
     def take(self, forks: Tensor) -> "Forks":
         fork, place = spread(pick(self.size, forks))
-        items = pick(pick(self._starts(), forks), fork) + place
+        items = pick(pick(self.starts(), forks), fork) + place
         return Forks(*(pick(field, items if field is self.log_probs else forks) for field in self))
 
     @staticmethod
@@ -43,7 +43,8 @@ class Forks(NamedTuple):
         """One batch out of several, whose queries keep their numbers."""
         return Forks(*(torch.cat(fields) for fields in zip(*parts, strict=True)))
 
-    def _starts(self) -> Tensor:
+    def starts(self) -> Tensor:
+        """Where each fork's branches begin in `log_probs`."""
         return self.size.cumsum(0) - self.size
 
 

@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 from safetensors import safe_open
 
+from kgflat.edit_log import log_lines
 from kgflat.errors import KGFlatError
 from kgflat.graph import Graph
 from kgflat.graph.graph import Facts
@@ -104,12 +105,6 @@ class Revision:
             last_id=records["last_id"],
             stamp=metadata["stamp"],
         )
-
-
-def log_lines(log: Collection[dict[str, Any]]) -> str:
-    """A log as JSON lines, which `kgeditor edit --file` replays."""
-    records = ({"format_version": FORMAT_VERSION} | record for record in log)
-    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
 
 def rescue_log(run: Path, folder: Path, seen: Collection[str]) -> None:

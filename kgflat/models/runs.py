@@ -6,7 +6,6 @@ RUN/logs/        what the logger wrote
 """
 
 import json
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -118,16 +117,6 @@ def reporting_damage(run: Path) -> Iterator[None]:
         raise
     except Exception as error:  # tokenizers raises the bare class
         raise KGFlatError(f"the run {run} is damaged: {first_line(error)}") from error
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Write a file so that a kill or a full disk leaves the old content or the new."""
-    staged = path.with_name(f".{path.name}.next")
-    with staged.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    staged.replace(path)
 
 
 def model_folder(run: Path) -> Path | None:

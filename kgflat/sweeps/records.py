@@ -7,6 +7,7 @@ from typing import Any
 from filelock import FileLock
 
 from kgflat.errors import KGFlatError
+from kgflat.files import replace_file
 
 FORMAT_VERSION = 1
 Record = dict[str, Any]
@@ -25,15 +26,9 @@ def read_record(path: Path, key: str) -> Record | None:
 
 
 def write_record(path: Path, key: str, record: Record) -> None:
-    write_whole(path, json.dumps({"format_version": FORMAT_VERSION, "key": key} | record, indent=1))
-
-
-def write_whole(path: Path, text: str) -> None:
-    """A kill leaves the old content or the new. The caller holds a lock that covers the path."""
+    """The caller holds a lock that covers the path."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    staged = path.with_name(f".{path.name}.next")
-    staged.write_bytes(text.encode())
-    staged.replace(path)
+    replace_file(path, json.dumps({"format_version": FORMAT_VERSION, "key": key} | record, indent=1).encode())
 
 
 def lock(path: Path) -> FileLock:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kgflat.errors import KGFlatError
+from kgflat.files import replace_file
 from kgflat.sweeps import results, tables
 from kgflat.sweeps.file import Sweep
-from kgflat.sweeps.records import Record, lock, read_record, write_record, write_whole
+from kgflat.sweeps.records import Record, lock, read_record, write_record
 from kgflat.sweeps.results import Row, status
 from kgflat.sweeps.runner import Runner
 from kgflat.sweeps.trials import Trial, digest
@@ -53,9 +54,9 @@ class Sweeper:
             rows, summary = results.trial_rows(stored), results.summary_rows(stored)
             text = tables.as_markdown(summary, rows, self._split)
             if write and not self._for_agent:
-                write_whole(self._out / "trials.csv", tables.as_csv(rows))
-                write_whole(self._out / "results.csv", tables.as_csv(summary))
-                write_whole(self._out / "results.md", text + "\n")
+                replace_file(self._out / "trials.csv", tables.as_csv(rows).encode())
+                replace_file(self._out / "results.csv", tables.as_csv(summary).encode())
+                replace_file(self._out / "results.md", f"{text}\n".encode())
                 if self._tracker is not None and all(result for _, result in stored):
                     path, key = self._out / ".comparison.json", digest(summary, self._tracker.destination)
                     if read_record(path, key) is None:

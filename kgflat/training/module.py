@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torchmetrics import MetricCollection
 
-from kgflat.errors import KGFlatError, require_range
-from kgflat.evaluation import RANK_CAP, filtered_ranks
+from kgflat.errors import require_finite, require_range
+from kgflat.evaluation import filtered_ranks, usual_cap
 from kgflat.graph.queries import AnswerIndex, Examples
 from kgflat.metrics import HitsAtK, MeanReciprocalRank
 from kgflat.models import LinkPredictor
@@ -57,7 +57,7 @@ class CompletionModule(pl.LightningModule, ABC):
         """Build the predictor for this graph, and what validates it."""
         self.predictor = self.build_predictor(trainer, data)
         self.validation, self.true_answers, self.budget = data.validation, data.true_answers, budget
-        self.rank_cap = min(RANK_CAP, self.predictor.rank_limit or RANK_CAP)
+        self.rank_cap = usual_cap(self.predictor)
         self.validation_batch_size = self.predictor.batch_size(self.rank_cap)
         hits = {f"hits@{k}": HitsAtK(k) for k in (1, 10) if k <= self.rank_cap}
         self.metrics = MetricCollection({"mrr": MeanReciprocalRank(self.rank_cap), **hits})
@@ -78,10 +78,7 @@ class CompletionModule(pl.LightningModule, ABC):
 
     def training_step(self, batch: Examples, batch_idx: int) -> Tensor:
         loss = self.loss(batch)
-        if not math.isfinite(loss.item()):
-            raise KGFlatError(
-                f"the loss is {loss.item()} at step {self.global_step}; lower the learning rate"
-            )
+        require_finite(loss.item(), self.global_step)
         earlier, self.examples_seen = self.examples_seen, self.examples_seen + len(batch)
         self.log("train/loss", loss, prog_bar=True, batch_size=len(batch))
         logged = {

@@ -11,8 +11,6 @@ from kgflat.models.hub import loading, require_family
 from kgflat.ragged import Grid
 from kgflat.text import TextTokenizer
 
-__all__ = ["MASKED", "Backbone", "Memory", "attend"]
-
 _ARCHITECTURE = (
     "vocab_size",
     "d_model",

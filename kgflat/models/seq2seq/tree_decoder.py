@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from kgflat.models.attention import MASKED
 from kgflat.models.patch import Patch
-from kgflat.models.seq2seq.backbone import MASKED, Backbone, Memory, attend
+from kgflat.models.seq2seq.backbone import Backbone, Memory, attend
 from kgflat.ragged import Grid, pick
 
 
