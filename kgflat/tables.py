@@ -1,6 +1,7 @@
-"""Plain-text tables in which users' text stays text."""
+"""Tables for a terminal or a notebook, in which users' text stays text."""
 
-from collections.abc import Sequence
+import html
+from collections.abc import Iterable, Sequence
 
 
 def align(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -12,3 +13,18 @@ def align(rows: Sequence[Sequence[str]]) -> list[str]:
 def printable(text: str) -> str:
     """Escapes control characters, which a terminal would obey."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def html_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A table for `_repr_html_`. Numbers are aligned right, floats have four decimals, and None is blank."""
+    lines = [[_cell("th", title) for title in header], *([_cell("td", cell) for cell in row] for row in rows)]
+    head, *body = (f"<tr>{''.join(cells)}</tr>" for cells in lines)
+    # Without these classes, a notebook would typeset the text between two dollar signs.
+    start = '<table class="tex2jax_ignore mathjax_ignore">'
+    return f"{start}<thead>{head}</thead><tbody>{''.join(body)}</tbody></table>"
+
+
+def _cell(tag: str, value: object) -> str:
+    text = "" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
+    side = "right" if isinstance(value, int | float) else "left"
+    return f'<{tag} style="text-align: {side}">{html.escape(printable(text))}</{tag}>'
