@@ -103,7 +103,7 @@ def test(
 ) -> dict[str, Any]:
     """Succ@k, RK@k and the other figures of an editor that `fit` saved. This is `kgeditor test`.
 
-    A figure is None where no query measures it.
+    A figure is None where no query measures it. The latest report of each split is kept beside the editor.
 
     Args:
         method: Its key, or its class path.
@@ -122,17 +122,21 @@ def test(
         raise KGFlatError(
             f"the editor {name!r} was trained on another edit set than {run} now has; fit it again"
         )
-    return score_method(
-        editor,
-        model,
-        edit_set,
-        split=split,
-        limit=limit,
-        batch_size=batch_size,
-        protocol=protocol,
-        seed=seed,
-        progress=progress,
-    ) | {"name": name}
+    with model.frozen():
+        report = score_method(
+            editor,
+            model,
+            edit_set,
+            split=split,
+            limit=limit,
+            batch_size=batch_size,
+            protocol=protocol,
+            seed=seed,
+            progress=progress,
+            cache=folder / store.CACHE,
+        ) | {"name": name}
+    store.write_report(folder, name, split, report)
+    return report
 
 
 vars(test)["__test__"] = False  # or pytest would collect it from any test module that imports it

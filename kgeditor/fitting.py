@@ -72,7 +72,7 @@ class EditorFitCommand(LightningCommand):
         settings = self.config.editor.as_dict() if "editor" in self.config else {}
         editor, progress = self._method.create(base, settings), trainer.progress_bar_callback is not None
         editor.provenance = self.provenance(without=("run", "name", "json"))
-        with lightning_reporting_to_us(), tidy_training(trainer):
+        with lightning_reporting_to_us(), tidy_training(trainer), base.frozen():
             editor.learn(base, progress)
             if isinstance(editor, LearnedMethod):
                 editor.provenance["edit_set"] = edit_set.content_hash()

@@ -1,19 +1,27 @@
 """The examples that are ranked before and after each batch of edits."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
 
 from kgeditor.nearby import for_scoring
 from kgflat.evaluation import best_answers
+from kgflat.files import replace_file
 from kgflat.graph import EditSet
 from kgflat.graph.edits import NO_ANSWER, as_edits
 from kgflat.graph.queries import AnswerIndex, Examples, turned
 from kgflat.models import LinkPredictor
 
-LOCALITY_PER_BATCH = 16
+LOCALITY_PER_EDIT = 4
 _OF_EDITS = ("edit", "raw_edit", "inverse")
 
 
@@ -36,11 +44,11 @@ class Probes(NamedTuple):
         random: np.random.Generator,
     ) -> "Probes":
         """For these edits, each in its batch. What is to be retained was within `cap` before."""
-        model, count = ranker.model, min(LOCALITY_PER_BATCH, len(locality))
+        count = min(LOCALITY_PER_EDIT * np.bincount(batches).max(), len(locality))
         turns = np.arange(count * (batches.max() + 1))
         # Each locality query has its turn before any has a second.
         locality = random.permutation(locality)[: len(turns)]
-        predictions = np.column_stack([locality[:, :3], best_answers(model, locality[:, :3], model.known, 1)])
+        predictions = np.column_stack([locality[:, :3], ranker.predictions(locality[:, :3])])
         locality, predictions = locality[turns % len(locality)], predictions[turns % len(locality)]
         around = for_scoring(ranker.edit_set)
         parts = {
@@ -56,7 +64,7 @@ class Probes(NamedTuple):
         name = np.repeat(list(parts), [len(batch) for batch, _ in parts.values()])
         batch, rows = (np.concatenate(field) for field in zip(*parts.values(), strict=True))
         probes = cls(name, batch, rows, batch).take(rows[:, 3] >= 0)
-        probes = probes._replace(before=ranker(probes, cap))
+        probes = probes._replace(before=ranker.unedited(probes, cap))
         return probes.take(np.isin(probes.name, _OF_EDITS) | (probes.before <= cap))
 
     def take(self, index: np.ndarray) -> "Probes":
@@ -71,9 +79,33 @@ class Probes(NamedTuple):
 class Ranker:
     """Ranks probes under the model as it is at the time."""
 
-    def __init__(self, model: LinkPredictor, edit_set: EditSet, filtered: bool) -> None:
-        self.model, self.edit_set, self._filtered = model, edit_set, filtered
+    def __init__(self, model: LinkPredictor, edit_set: EditSet, filtered: bool, cache: Path | None) -> None:
+        self.model, self.edit_set, self._filtered, self._cache = model, edit_set, filtered, cache
         self._true = AnswerIndex(edit_set.true_facts(), len(model.graph.entities))
+
+    def unedited(self, probes: Probes, cap: int | None) -> np.ndarray:
+        """The ranks, before any edit is made."""
+        return self._kept(
+            lambda: self(probes, cap), cap, self._filtered, probes.name.tolist(), probes.rows.tolist()
+        )
+
+    def predictions(self, queries: np.ndarray) -> np.ndarray:
+        """Each query's best answer outside the training facts, `[queries, 1]`, before any edit is made."""
+        return self._kept(lambda: best_answers(self.model, queries, self.model.known, 1), queries.tolist())
+
+    def _kept(self, compute: Callable[[], np.ndarray], *question: object) -> np.ndarray:
+        if self._cache is None:
+            return compute()
+        model = self.edit_set.origin.get("base"), self.model.device.type, version("kgflat")
+        key = json.dumps([model, self.edit_set.content_hash(), question])
+        path = self._cache / f"{hashlib.sha256(key.encode()).hexdigest()}.safetensors"
+        with suppress(OSError, SafetensorError):
+            return safetensors.numpy.load_file(path)["found"]
+        found = compute()
+        with suppress(OSError):  # somebody else's run may be read-only
+            self._cache.mkdir(exist_ok=True)
+            replace_file(path, safetensors.numpy.save({"found": found}))
+        return found
 
     def __call__(self, probes: Probes, cap: int | None) -> np.ndarray:
         """`cap + 1` past the cap."""

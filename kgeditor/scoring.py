@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -22,7 +23,7 @@ Protocol: TypeAlias = Literal["filtered", "published"]
 
 MOST_EDITS = 64
 _CAP = 3
-_UNCAPPED_QUERIES = 100
+_UNCAPPED_QUERIES = 50
 
 
 class Figure(NamedTuple):
@@ -57,8 +58,9 @@ def score_method(
     protocol: Protocol,
     seed: int,
     progress: bool,
+    cache: Path | None = None,
 ) -> dict[str, Any]:
-    """See `kgeditor.test`."""
+    """See `kgeditor.test`. In the folder `cache`, methods share the unedited model's ranks."""
     require_range(1, MOST_EDITS, batch_size=batch_size)
     require_range(1, None, limit=limit)
     require_range(0, None, seed=seed)
@@ -71,10 +73,10 @@ def score_method(
     if not len(edits) or not len(locality):
         raise KGFlatError(f"{edit_set.label} has no {split} edits, or no locality queries")
     batches = np.arange(len(edits)) // batch_size
-    ranker = Ranker(model, edit_set, filtered=not published)
+    ranker = Ranker(model, edit_set, not published, cache)
     probes = Probes.around(edits, batches, locality, ranker, _CAP, random)
     uncapped = probes.first(_UNCAPPED_QUERIES, ("edit", "locality"))
-    uncapped = uncapped._replace(before=ranker(uncapped, None))
+    uncapped = uncapped._replace(before=ranker.unedited(uncapped, None))
 
     pairs: dict[str, list[np.ndarray]] = defaultdict(list)  # of ranks before and after, [2, probes]
 

@@ -1,11 +1,15 @@
 """What `kgeditor` keeps in a run, beside the model.
 
 RUN/edit-set/        the edit set, which names its base model by a fingerprint
-RUN/editors/NAME/    a trained editor, which does the same; its options and its logs
+RUN/editors/NAME/    a trained editor, which does the same; its options, its logs and its latest reports
+RUN/cache/           ranks under the unedited model, which may be deleted at any time
 """
 
+import json
 import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 import yaml
@@ -13,11 +17,13 @@ import yaml
 import kgflat
 from kgeditor.methods.base import EditMethod, editable
 from kgflat.errors import KGFlatError
+from kgflat.files import replace_file
 from kgflat.graph import EditSet, load_graph
 from kgflat.models import LinkPredictor
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.revision import Revision
 
+CACHE = "cache"
 _EDIT_SET, _EDITORS, _EDITOR_FILE = "edit-set", "editors", "editor.safetensors"
 
 
@@ -60,11 +66,19 @@ def new_editor_folder(run: Path, name: str, overwrite: bool) -> Path:
 
 
 def write_editor(folder: Path, editor: EditMethod) -> None:
+    for report in folder.glob("*.json"):  # of the editor that this one replaces
+        report.unlink()
     editor.save(folder / _EDITOR_FILE)
     if "config" in editor.provenance:
         (folder / "config.yaml").write_text(
             yaml.safe_dump(editor.provenance["config"], sort_keys=False), "utf-8"
         )
+
+
+def write_report(run: Path, name: str, split: str, report: dict[str, Any]) -> None:
+    """For `kgflat report`. Somebody else's run may be read-only, and can be tested all the same."""
+    with suppress(OSError):
+        replace_file(_editor_folder(run, name) / f"{split}.json", json.dumps(report, indent=2).encode())
 
 
 def has_editor(run: Path, name: str) -> bool:

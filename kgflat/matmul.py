@@ -3,6 +3,8 @@
 torch hands them to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN, also in torch, uses it.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -13,17 +15,17 @@ from torch.nn import functional as F
 _LEAST_WEIGHTS = 2**16  # below this, setting up a product costs more than it saves
 
 
-def linear(inputs: Tensor, weight: Tensor) -> Tensor:
-    """`inputs @ weight.T`, from `[rows, width]` and `[columns, width]`."""
+def linear(inputs: Tensor, weight: Tensor, packed: Tensor | None = None) -> Tensor:
+    """`inputs @ weight.T`, from `[rows, width]` and `[columns, width]`. For `packed`, see `packing`."""
     if not inputs.is_cpu or inputs.ndim != 2 or not len(inputs) or weight.numel() < _LEAST_WEIGHTS:
         return F.linear(inputs, weight)
     if torch.is_autocast_enabled("cpu"):
         return F.linear(padded(inputs), weight)[: len(inputs)]
-    single = inputs.dtype == weight.dtype == torch.float32
-    dense = weight.is_contiguous() or weight.T.is_contiguous()  # other strides take a very slow path
-    if single and dense and _onednn_is_faster():
+    if not (inputs.dtype == torch.float32 and _suits_onednn(weight)):
+        return F.linear(inputs, weight)
+    if torch.is_grad_enabled() and (inputs.requires_grad or weight.requires_grad):
         return _OneDNNProduct.apply(padded(inputs), weight)[: len(inputs)]
-    return F.linear(inputs, weight)
+    return _OneDNNProduct.forward(padded(inputs), weight if packed is None else packed)[: len(inputs)]
 
 
 def padded(rows: Tensor) -> Tensor:
@@ -37,13 +39,42 @@ def padded(rows: Tensor) -> Tensor:
 
 
 class Linear(nn.Linear):
-    """A layer without bias that multiplies with `linear`."""
+    """A layer that multiplies with `linear`."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, bias=False)
+    def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
+        super().__init__(inputs, outputs, bias)
+        self.packed: tuple[Tensor, Tensor] | None = None  # a weight, and the same in oneDNN's layout
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return linear(inputs, self.weight)
+        # A patch may have put another weight in the packed one's place.
+        packed = self.packed[1] if self.packed and self.packed[0] is self.weight else None
+        product = linear(inputs, self.weight, packed)
+        return product if self.bias is None else product + self.bias.to(product.dtype)
+
+
+@contextmanager
+def packing(network: nn.Module) -> Iterator[None]:
+    """A context in which no weight of this network may change, and products with few rows are faster.
+
+    oneDNN otherwise lays a weight out again for each product, which takes as long as sixteen rows do.
+    """
+    layers = [
+        layer
+        for layer in network.modules()
+        if isinstance(layer, Linear) and not layer.packed and _suits_onednn(layer.weight)
+    ]
+    try:
+        for layer in layers:
+            layer.packed = layer.weight, torch.ops.mkldnn._reorder_linear_weight(layer.weight.data, 64)
+        yield
+    finally:
+        for layer in layers:
+            layer.packed = None
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    dense = weight.is_contiguous() or weight.T.is_contiguous()  # other strides take a very slow path
+    return weight.is_cpu and weight.dtype == torch.float32 and dense and _onednn_is_faster()
 
 
 @cache

@@ -46,8 +46,7 @@ class Losses:
         if isinstance(change, ExtraFFN):
             offsets = change.offsets(forks.states, self._effects, fork, pick(rows, branch))
         else:
-            with change.on(model.network):
-                moved = trace.states_now(model) - forks.states
+            moved = trace.states_under(change, model) - forks.states
             offsets = pair_logits(moved, vectors, fork, pick(rows, branch))
         totals = log_totals(forks.log_probs, offsets, fork, forks.rest)
         return totals, forks.log_probs + offsets - pick(totals, fork)

@@ -11,6 +11,7 @@ from kgflat.evaluation import best_answers
 from kgflat.graph.queries import Examples
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.forks import Forks
+from kgflat.models.patch import Patch
 from kgflat.ragged import pick, spread, sum_by
 from kgflat.text import Wording
 
@@ -45,7 +46,7 @@ class Trace(NamedTuple):
     def of_edits(cls, model: EditablePredictor, edits: np.ndarray) -> "Trace":
         """Along the new answers' paths."""
         with model.answering():
-            forks = _forks(model, edits[:, :4])
+            forks = model.forks(_examples(edits[:, :4]), with_states=True)
         paths, kept = model.paths[model.tensor(edits[:, 3].copy())], _choices(forks)
         return cls(forks.take(kept), pick(paths[paths >= 0], kept), edits[:, :4], model.rewordings)
 
@@ -54,7 +55,7 @@ class Trace(NamedTuple):
         """Along the paths of these examples' answers, and of the best answers outside the training facts."""
         rows = np.column_stack([rows, best_answers(model, rows[:, :3], model.known, _PREDICTIONS)])
         with model.answering():
-            forks = _forks(model, rows)
+            forks = model.forks(_examples(rows), with_states=True)
         forks = forks.take(_choices(forks))
         return cls(forks, torch.full_like(forks.query, -1), rows, {})
 
@@ -72,14 +73,13 @@ class Trace(NamedTuple):
         rewordings = {entity: wording for part in parts for entity, wording in part.rewordings.items()}
         return Trace(Forks.join(forks), target, rows, rewordings)
 
-    def states_now(self, model: EditablePredictor) -> Tensor:
-        """The same forks' states from the network as it now is, differentiably."""
+    def states_under(self, patch: Patch, model: EditablePredictor) -> Tensor:
+        """The same forks' states from the patched network, differentiably."""
         own = {
             entity: self.rewordings[entity] for entity in self.rewordings.keys() & self.rows[:, 0].tolist()
         }
         with model.reworded(own):
-            forks = _forks(model, self.rows)
-        return pick(forks.states, _choices(forks))
+            return model.patched_states(_examples(self.rows), self.forks, patch)
 
     def take(self, queries: np.ndarray) -> "Trace":
         index = torch.as_tensor(queries, device=self.target.device)
@@ -111,9 +111,9 @@ class Trace(NamedTuple):
         )
 
 
-def _forks(model: EditablePredictor, rows: np.ndarray) -> Forks:
+def _examples(rows: np.ndarray) -> Examples:
     offsets, answers = np.append(0, (rows[:, 3:] >= 0).sum(1).cumsum()), rows[:, 3:][rows[:, 3:] >= 0]
-    return model.forks(Examples(rows[:, :3].copy(), offsets, answers, answers), with_states=True)
+    return Examples(rows[:, :3].copy(), offsets, answers, answers)
 
 
 def _choices(forks: Forks) -> Tensor:

@@ -1,7 +1,8 @@
 """What a backbone adds to the predictor interface so that it can be edited."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,20 +10,24 @@ from typing import TypeAlias
 
 import numpy as np
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from kgflat.errors import KGFlatError
 from kgflat.files import replace_file
 from kgflat.graph import SPLITS, Graph
 from kgflat.graph.queries import AnswerIndex, Examples, among
+from kgflat.matmul import packing
 from kgflat.models import revision
 from kgflat.models.extra_ffn import ExtraFFN
 from kgflat.models.forks import Forks
 from kgflat.models.keys import Features
+from kgflat.models.memo import Item, Memo
 from kgflat.models.patch import Patch
 from kgflat.models.predictor import LinkPredictor
 from kgflat.models.revision import Revision
 from kgflat.models.slots import Fired
+from kgflat.ragged import pick
 from kgflat.text import Wording
 
 # An added entity's probability under any query, until an edit raises it, times the number of entities.
@@ -49,6 +54,7 @@ class EditablePredictor(LinkPredictor):
         self._switched_off = False
         self.key_table: Tensor | None = None  # [rows, width]: see `kgflat.models.keys`
         self.rewordings: Mapping[int, Wording] = {}  # by entity: read instead of the graph's text
+        self._memos: dict[str, Memo] | None = None
 
     @property
     @abstractmethod
@@ -86,6 +92,44 @@ class EditablePredictor(LinkPredictor):
     @abstractmethod
     def network(self) -> nn.Module:
         """What a patch may change. It holds the `ffn_sites`, and as its own parameters only token tables."""
+
+    def patched_states(self, examples: Examples, forks: Forks, patch: Patch) -> Tensor:
+        """The states of some of these examples' forks under a patch, differentiably."""
+        memos, self._memos = self._memos, None
+        try:
+            with patch.on(self.network):
+                patched = self.forks(examples, with_states=True)
+        finally:
+            self._memos = memos
+        return pick(patched.states, patched.locate(forks.query, forks.first)[0])
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """A context in which the trained weights may not change, so what follows from them is kept."""
+        usual, self._memos = self._memos, defaultdict(Memo)
+        try:
+            with packing(self.network):
+                yield
+        finally:
+            self._memos = usual
+
+    @property
+    def remembers(self) -> bool:
+        """Whether `remembered` keeps anything. An added entity's index may yet go to another."""
+        return self._memos is not None and self.graph is self.trained_graph
+
+    def remembered(
+        self, what: str, keys: Sequence[Hashable], compute: Callable[[np.ndarray], Iterable[Item]]
+    ) -> list[Item]:
+        """Through the `Memo` of that name, within `frozen`."""
+        if self._memos is None or not self.remembers:
+            return list(compute(np.arange(len(keys))))
+        with torch.no_grad():
+            return self._memos[what](keys, compute)
+
+    def as_read(self, rows: np.ndarray) -> list[Hashable]:
+        """Keys for `remembered` of queries or examples, which tell a rewording from the graph's text."""
+        return [(*row, self.rewordings.get(row[0])) for row in rows.tolist()]
 
     @property
     def ffn(self) -> ExtraFFN | None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgflat.matmul import linear, padded
+from kgflat.matmul import Linear, padded
 from kgflat.models.attention import MASKED, mix
 from kgflat.ragged import Grid, pick, places
 
@@ -37,7 +37,7 @@ class Encoder(nn.Module):
             self.positions = nn.Parameter(torch.empty(architecture.positions, width))
             self.norm = nn.LayerNorm(width, architecture.epsilon)
             self.layers = nn.ModuleList(_Layer(architecture, dropout) for _ in range(architecture.layers))
-            self.head = _Affine(width, width)
+            self.head = Linear(width, width, bias=True)
             self.head_norm = nn.LayerNorm(width, architecture.epsilon) if architecture.deep_head else None
         self.dropout = nn.Dropout(dropout)
 
@@ -64,7 +64,7 @@ class _Layer(nn.Module):
     def __init__(self, architecture: Architecture, dropout: float) -> None:
         super().__init__()
         width, self.heads = architecture.width, architecture.heads
-        self.query, self.key, self.value, self.mixed = (_Affine(width, width) for _ in range(4))
+        self.query, self.key, self.value, self.mixed = (Linear(width, width, bias=True) for _ in range(4))
         self.attention_norm = nn.LayerNorm(width, architecture.epsilon)
         self.ffn = _FeedForward(width, architecture.inner_width, dropout)
         self.ffn_norm = nn.LayerNorm(width, architecture.epsilon)
@@ -85,15 +85,9 @@ class _FeedForward(nn.Module):
 
     def __init__(self, width: int, inner_width: int, dropout: float) -> None:
         super().__init__()
-        self.up, self.down = _Affine(width, inner_width), _Affine(inner_width, width)
+        self.up, self.down = Linear(width, inner_width, bias=True), Linear(inner_width, width, bias=True)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, states: Tensor) -> Tensor:
         # Padded, because oneDNN also compiles and keeps a GELU for each shape.
         return states + self.dropout(self.down(F.gelu(self.up(padded(states))))[: len(states)])
-
-
-class _Affine(nn.Linear):
-    def forward(self, inputs: Tensor) -> Tensor:
-        product = linear(inputs, self.weight)
-        return product + self.bias.to(product.dtype)

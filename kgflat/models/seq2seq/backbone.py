@@ -1,5 +1,6 @@
 """transformers' T5 layers, run on unpadded tokens."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from kgflat.matmul import Linear, linear, padded
 from kgflat.models.attention import MASKED, mix
 from kgflat.models.hub import loading, require_family
-from kgflat.ragged import Grid
+from kgflat.ragged import Grid, spread
 from kgflat.text import TextTokenizer
 
 _ARCHITECTURE = (
@@ -32,6 +33,18 @@ class Memory(NamedTuple):
     states: Tensor  # [tokens, width]
     grid: Grid  # tokens by query
     mask: Tensor  # [queries, 1, 1, positions], to add to attention scores
+
+    @classmethod
+    def join(cls, states: Sequence[Tensor]) -> "Memory":
+        """From each query's states `[tokens, width]`, all of them visible."""
+        lengths = torch.tensor([len(own) for own in states], device=states[0].device)
+        grid = Grid(*spread(lengths), len(states))
+        mask = torch.arange(grid.columns, device=lengths.device) >= lengths[:, None]
+        return cls(torch.cat(list(states)), grid, mask[:, None, None] * MASKED)
+
+    def split(self) -> Sequence[Tensor]:
+        """The inverse of `join`."""
+        return self.states.split((self.mask == 0).flatten(1).sum(1).tolist())
 
 
 class Backbone(nn.Module):

@@ -18,7 +18,7 @@ from kgflat.graph.queries import Examples
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.forks import Forks
 from kgflat.models.patch import Patch
-from kgflat.models.seq2seq.backbone import Backbone
+from kgflat.models.seq2seq.backbone import Backbone, Memory
 from kgflat.models.seq2seq.config import Seq2SeqConfig
 from kgflat.models.seq2seq.offsets import Offsets
 from kgflat.models.seq2seq.scorer import Prior, Scorer
@@ -192,7 +192,25 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         scorer = self._scorer(examples.queries, edited=False, with_states=with_states)
         return scorer.forks(scorer.decode_paths(query, query, answers), with_states)
 
+    def patched_states(self, examples: Examples, forks: Forks, patch: Patch) -> Tensor:
+        # The states need neither the evidence nor any logit.
+        queries, query = examples.queries, self.tensor(examples.owners)
+        memory = self._memory(queries) if patch.is_within("decoder") else None
+        with patch.on(self.backbone):
+            decoder = TreeDecoder(self.backbone, memory or self._encode(queries))
+            scorer = Scorer(self.trie, self.backbone, decoder, None, queries=len(queries), **self._spelling)
+            paths = scorer.decode_paths(query, query, self.tensor(examples.answers))
+        assert paths.states is not None
+        traced = (paths.fork_row << 32) + self.trie.child_offsets[paths.fork_node]
+        return pick(
+            paths.states, paths.fork_state[torch.searchsorted(traced, (forks.query << 32) + forks.first)]
+        )
+
     def output_vectors(self) -> tuple[Tensor, Tensor]:
+        ((vectors, rows),) = self.remembered("outputs", [()], lambda _: [self._output_vectors()])
+        return vectors, rows
+
+    def _output_vectors(self) -> tuple[Tensor, Tensor]:
         backbone = self.backbone
         head = (backbone.embeddings if backbone.head is None else backbone.head).detach()
         tokens, rows = self.trie.token.unique(return_inverse=True)
@@ -269,28 +287,45 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
             decoder,
             prior,
             queries=len(queries),
-            end_token=self.tokenizer.end_of_answer,
-            over_vocabulary=self.config.objective == "vocabulary",
             wanted=wanted,
             offsets=offsets,
             newcomers=len(self.revision.entities),
+            **self._spelling,
         )
 
+    @property
+    def _spelling(self) -> dict[str, Any]:
+        return {
+            "end_token": self.tokenizer.end_of_answer,
+            "over_vocabulary": self.config.objective == "vocabulary",
+        }
+
     def _decoder(self, queries: np.ndarray, patch: Patch | None) -> TreeDecoder:
+        memory = self._memory(queries)
+        if patch is None:
+            return TreeDecoder(self.backbone, memory)
+        with patch.on(self.backbone):
+            patched = TreeDecoder(
+                self.backbone, memory if patch.is_within("decoder") else self._encode(queries)
+            )
+        return TwinDecoder(self.backbone, memory, patched, patch)
+
+    def _memory(self, queries: np.ndarray) -> Memory:
+        if not self.remembers:
+            return self._encode(queries)
+        kept = self.remembered(
+            "memory", self.as_read(queries), lambda new: zip(self._encode(queries[new]).split())
+        )
+        return Memory.join([states for (states,) in kept])
+
+    def _encode(self, queries: np.ndarray) -> Memory:
         layout = self.layout
         if self.rewordings:
             spans = self._speller.entities(list(self.rewordings.values()))
             layout = layout.reworded(dict(zip(self.rewordings, spans, strict=True)))
         tokens = Tokens(*(field.to(self.device) for field in layout(queries)))
-        inputs = self.embed(tokens), Grid.of_lists(tokens.query, len(queries)), self.visible(tokens)
-        memory = self.backbone.encode(*inputs)
-        if patch is None:
-            return TreeDecoder(self.backbone, memory)
-        with patch.on(self.backbone):
-            patched = TreeDecoder(
-                self.backbone, memory if patch.is_within("decoder") else self.backbone.encode(*inputs)
-            )
-        return TwinDecoder(self.backbone, memory, patched, patch)
+        grid = Grid.of_lists(tokens.query, len(queries))
+        return self.backbone.encode(self.embed(tokens), grid, self.visible(tokens))
 
     def _prior(self, queries: Tensor, hidden: tuple[Tensor, Tensor] | None) -> Prior | None:
         if self.evidence is None:
@@ -298,6 +333,12 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             if hidden is None and self.graph is not self.trained_graph:
                 mass, known = self.evidence.in_grown_graph(queries, len(self.graph.entities))
+            elif hidden is None and self.remembers:
+                evidence, keys = self.evidence, list(map(tuple, queries.tolist()))
+                kept = self.remembered(
+                    "evidence", keys, lambda new: zip(*evidence(queries[new]), strict=True)
+                )
+                mass, known = map(torch.stack, zip(*kept, strict=True))
             elif hidden is None:
                 mass, known = self.evidence(queries)
             else:
