@@ -73,7 +73,9 @@ class Probes(NamedTuple):
     def first(self, count: int, names: Sequence[str]) -> "Probes":
         """Some of each name, spread evenly over the batches."""
         places = (np.flatnonzero(self.name == name) for name in names)
-        return self.take(np.concatenate([index[:: max(1, len(index) // count)][:count] for index in places]))
+        return self.take(
+            np.concatenate([index[:: max(1, len(index) // max(1, count))][:count] for index in places])
+        )
 
 
 class Ranker:

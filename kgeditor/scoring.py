@@ -75,7 +75,8 @@ def score_method(
     batches = np.arange(len(edits)) // batch_size
     ranker = Ranker(model, edit_set, not published, cache)
     probes = Probes.around(edits, batches, locality, ranker, _CAP, random)
-    uncapped = probes.first(_UNCAPPED_QUERIES, ("edit", "locality"))
+    # A reranker knows no rank past its candidates, and so no mean rank.
+    uncapped = probes.first(_UNCAPPED_QUERIES * (model.rank_limit is None), ("edit", "locality"))
     uncapped = uncapped._replace(before=ranker.unedited(uncapped, None))
 
     pairs: dict[str, list[np.ndarray]] = defaultdict(list)  # of ranks before and after, [2, probes]
@@ -120,7 +121,8 @@ def score_method(
     return report | {
         "ms_per_edit": 1000 * seconds / len(edits),
         "parameters": method.trained_parameters,
-        "candidates": model.candidates_ranked,
+        "candidates": model.candidates_ranked
+        + ", and the edits' answers" * (model.rank_limit is not None and not model.answers_compete),
         "standard_errors": errors,
         "queries": counts,
         "edit_set_hash": edit_set.content_hash(),

@@ -21,7 +21,7 @@ from kgflat.files import replace_file
 from kgflat.graph import EditSet, load_graph
 from kgflat.models import LinkPredictor
 from kgflat.models.editable import EditablePredictor
-from kgflat.models.revision import Revision
+from kgflat.models.revision import Revision, no_facts
 
 CACHE = "cache"
 _EDIT_SET, _EDITORS, _EDITOR_FILE = "edit-set", "editors", "editor.safetensors"
@@ -44,7 +44,7 @@ def open_benchmark(run: Path, device: str | torch.device | None) -> tuple[Editab
     """The run's base model, without any edits that the run has gathered since, and its edit set."""
     _require_edit_set(run)
     model = editable(kgflat.load(run, device))
-    model.change, model.revision = None, Revision()
+    model.change, model.taught, model.revision = None, no_facts(), Revision()
     model.requires_grad_(False)
     return model, read_edit_set(run, model)
 

@@ -8,5 +8,5 @@ graphs:
   A-WN18RR:
 methods: [zero-shot, finetune, k-adapter, calinet, ke, mend, kgeditor, slots, lookup]
 bases: runs/editing
-fit: {trainer.max_time: "00:00:03:00"}
+fit: {trainer.max_time: "00:00:02:00"}
 score: {limit: 500}

@@ -33,8 +33,11 @@ def build_run(
     name, given = find_named_set(source), None
     if name is not None:
         source, recipe = for_named_set(name, recipe)
-    elif isinstance(source, str | PathLike) and is_published(Path(source).expanduser()):
-        given = read_published(Path(source).expanduser(), recipe.seed)
+    elif isinstance(source, str | PathLike):
+        if is_published(folder := Path(source).expanduser()):
+            given = read_published(folder, recipe.seed)
+        elif recipe.task is None and store.has_edit_set(folder):
+            given = store.read_edit_set(folder)
     _require_consistent(recipe, given)
     graph = kgflat.load_graph(source) if given is None else given.graph
     # Through JSON, so that it compares equal with a stored one.

@@ -16,7 +16,8 @@ from kgflat.training.messages import explain
 def build_from_options(args: list[str]) -> tuple[Path, EditSet]:
     purpose = (
         f"Make an edit set and its base model. --data.graph is {', '.join(NAMED_SETS)}, a folder in the"
-        " published layout, or with --task any graph. The base model takes the --model.*, --data.* and"
+        " published layout, a run whose edit set is to get another base model, or with --task any"
+        " graph. The base model takes the --model.*, --data.* and"
         " --trainer.* options of `kgflat fit`. Repeat the command to resume it."
     )
     parser = ArgumentParser(

@@ -22,8 +22,7 @@ class Losses:
 
     def __init__(self, change: Change, outputs: Outputs) -> None:
         self._change, self._outputs = change, outputs
-        if isinstance(change, ExtraFFN):
-            self._effects = change.effects(outputs.vectors)
+        self._effects: Tensor | None = None
 
     def surprise(self, trace: Trace) -> Tensor:
         """The new answers' mean cross-entropy under the edited model."""
@@ -44,7 +43,9 @@ class Losses:
         """The forks' `log_totals`, and their branches' new log-probabilities."""
         change, (model, vectors, rows), (fork, branch) = self._change, self._outputs, forks.branches()
         if isinstance(change, ExtraFFN):
-            offsets = change.offsets(forks.states, self._effects, fork, pick(rows, branch))
+            if self._effects is None and len(change.bias) < len(forks.states) and not change.is_wide:
+                self._effects = change.effects(vectors)
+            offsets = change.offsets(forks.states, vectors, fork, pick(rows, branch), self._effects)
         else:
             moved = trace.states_under(change, model) - forks.states
             offsets = pair_logits(moved, vectors, fork, pick(rows, branch))

@@ -44,11 +44,23 @@ class Trace(NamedTuple):
 
     @classmethod
     def of_edits(cls, model: EditablePredictor, edits: np.ndarray) -> "Trace":
-        """Along the new answers' paths."""
+        """Along the new answers' paths.
+
+        Where answers do not compete, no other falls as the new one rises. The old answer and the best guess
+        are then traced too, to be called false, which is their forks' second branch.
+        """
+        rows = edits[:, :4]
+        if not model.answers_compete:
+            rows = np.column_stack([edits, best_answers(model, edits[:, :3], model.known, 1)])
         with model.answering():
-            forks = model.forks(_examples(edits[:, :4]), with_states=True)
-        paths, kept = model.paths[model.tensor(edits[:, 3].copy())], _choices(forks)
-        return cls(forks.take(kept), pick(paths[paths >= 0], kept), edits[:, :4], model.rewordings)
+            forks = model.forks(_examples(rows), with_states=True)
+        paths = model.paths[model.tensor(edits[:, 3].copy())]
+        query, depth = (paths >= 0).nonzero().T
+        target = (forks.first + 1).index_put(
+            (forks.locate(query, paths[query, depth])[0],), paths[query, depth]
+        )
+        kept = _choices(forks)
+        return cls(forks.take(kept), pick(target, kept), rows, model.rewordings)
 
     @classmethod
     def of_locality(cls, model: EditablePredictor, rows: np.ndarray) -> "Trace":

@@ -94,13 +94,14 @@ class EditMethod(nn.Module, ABC):
             raise KGFlatError("there are no edits to apply")
         if self.both_directions if both_directions is None else both_directions:
             edits = np.concatenate([edits, as_edits(turned(edits))])
-        earlier = model.change, model.revision
+        earlier = model.change, model.taught, model.revision
         try:
             model.change = None
             self.change(model, edits)
+            model.taught = edits[:, :4]
             yield
         finally:
-            model.change, model.revision = earlier
+            model.change, model.taught, model.revision = earlier
 
     def _require_base(self, model: EditablePredictor) -> None:
         if self._checked() is not model:
@@ -140,7 +141,9 @@ class EditMethod(nn.Module, ABC):
 
 def editable(model: LinkPredictor) -> EditablePredictor:
     if not isinstance(model, EditablePredictor):
-        raise KGFlatError(f"a {type(model).__name__} cannot be edited: give a seq2seq or a masked model")
+        raise KGFlatError(
+            f"a {type(model).__name__} cannot be edited: give a seq2seq, masked or triple model"
+        )
     return model
 
 

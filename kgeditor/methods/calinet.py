@@ -14,7 +14,7 @@ from kgflat.models.extra_ffn import ExtraFFN
 
 class CaliNet(EditMethod, key="calinet"):
     def __init__(
-        self, model: EditablePredictor, units: int = 64, rate: float = 0.005, steps: int = 200
+        self, model: EditablePredictor, units: int = 64, rate: float = 3e-4, steps: int = 200
     ) -> None:
         """
         Args:

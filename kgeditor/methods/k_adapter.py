@@ -21,7 +21,7 @@ class KAdapter(EditMethod, key="k-adapter"):
         model: EditablePredictor,
         layers: int = 3,
         units: int = 64,
-        rate: float = 0.0002,
+        rate: float = 1e-5,
         steps: int = 50,
     ) -> None:
         """

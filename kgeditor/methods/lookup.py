@@ -14,6 +14,10 @@ from kgflat.models.slots import Fired
 class Lookup(EditMethod, key="lookup"):
     both_directions = False
 
+    def __init__(self, model: EditablePredictor) -> None:
+        super().__init__(model)
+        model.require_competing_answers()
+
     def change(self, model: EditablePredictor, edits: np.ndarray) -> None:
         places, offsets = solve(model, wishes_of(edits))
         branches, table = model.paths[places[:, 3], places[:, 4]], defaultdict(list)

@@ -17,6 +17,7 @@ class GatedSlots(EditMethod, key="slots"):
 
     def __init__(self, model: EditablePredictor) -> None:
         super().__init__(model)
+        model.require_competing_answers()
         rows = table_rows(len(model.trained_graph.entities))
         self.key_table = nn.Parameter(torch.zeros(rows, WIDTH), requires_grad=False)
         self._reviser: Reviser | None = None

@@ -20,6 +20,7 @@ class Reviser:
     """Each method sets a new `model.revision`, and solves again only the queries whose facts changed."""
 
     def __init__(self, model: EditablePredictor, progress: bool) -> None:
+        model.require_competing_answers()
         if model.key_table is None:
             model.key_table = learn_key_table(model, progress)
         self.model, self._space = model, KeySpace(model)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 import safetensors.torch
@@ -25,7 +25,7 @@ from kgflat.models.keys import Features
 from kgflat.models.memo import Item, Memo
 from kgflat.models.patch import Patch
 from kgflat.models.predictor import LinkPredictor
-from kgflat.models.revision import Revision
+from kgflat.models.revision import Revision, no_facts
 from kgflat.models.slots import Fired
 from kgflat.ragged import pick
 from kgflat.text import Wording
@@ -46,9 +46,12 @@ class EditablePredictor(LinkPredictor):
     `self.fired(queries)`. None is in the state dict, which editing never touches.
     """
 
+    answers_compete: ClassVar[bool] = True  # whether a query's answers share one distribution
+
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self.change: Change | None = None  # what a benchmark's method made of the edits at hand
+        self.taught = no_facts()  # the examples of those edits, `[edits, 4]`
         self._revision = Revision()
         self._known: AnswerIndex | None = None
         self._switched_off = False
@@ -159,6 +162,13 @@ class EditablePredictor(LinkPredictor):
             self._known = self._trained_answers.revised(len(self.graph.entities), self.added, self.removed)
         return self._known
 
+    def require_competing_answers(self) -> None:
+        if not self.answers_compete:
+            raise KGFlatError(
+                f"slots and `lookup` move probability between a query's answers, which a {self.key} model"
+                " scores one by one; edit it with another method"
+            )
+
     def fired(self, queries: np.ndarray) -> Fired | None:
         """The slots that these queries select, if any."""
         if not isinstance(self.change, ExtraFFN | Patch | None):
@@ -191,13 +201,13 @@ class EditablePredictor(LinkPredictor):
     @contextmanager
     def unedited(self) -> Iterator[None]:
         """A context in which every edit is switched off. Added entities and relations can still be named."""
-        usual = self.change, self.revision, self._switched_off
+        usual = self.change, self.taught, self.revision, self._switched_off
         blank = Revision(self.revision.entities, self.revision.relations, stamp="")
-        self.change, self.revision, self._switched_off = None, blank, True
+        self.change, self.taught, self.revision, self._switched_off = None, no_facts(), blank, True
         try:
             yield
         finally:
-            self.change, self.revision, self._switched_off = usual
+            self.change, self.taught, self.revision, self._switched_off = usual
 
     def require_switched_on(self, action: str) -> None:
         if self._switched_off:

@@ -35,19 +35,20 @@ class ExtraFFN(NamedTuple):
         return F.normalize(F.linear(states - self.centre, self.projection))
 
     def effects(self, vectors: Tensor) -> Tensor:
-        """What `offsets` needs of output vectors `[outputs, width]`: with few units, each one's logits."""
-        if self._is_wide:
-            return vectors
+        """Each unit's logits for output vectors `[outputs, width]`, as `[outputs, units]`."""
         # Second derivatives, which refining needs, exist only for torch's own product.
         return F.linear(vectors, self.values) if torch.is_grad_enabled() else linear(self.values, vectors).T
 
-    def offsets(self, states: Tensor, effects: Tensor, state: Tensor, output: Tensor) -> Tensor:
-        """For pairs of a state's index and an output's."""
-        written = self(states) if self._is_wide else self.activations(states)
-        return pair_logits(written, effects, state, output)
+    def offsets(
+        self, states: Tensor, vectors: Tensor, state: Tensor, output: Tensor, effects: Tensor | None = None
+    ) -> Tensor:
+        """For pairs of a state's index and an output vector's. `effects` pay with more states than units."""
+        if effects is None:
+            return pair_logits(self(states), vectors, state, output)
+        return pair_logits(self.activations(states), effects, state, output)
 
     @property
-    def _is_wide(self) -> bool:
+    def is_wide(self) -> bool:
         return self.values.shape[0] > self.values.shape[1]
 
     def tensors(self) -> dict[str, Tensor]:
@@ -60,4 +61,6 @@ class ExtraFFN(NamedTuple):
 def pair_logits(states: Tensor, vectors: Tensor, state: Tensor, vector: Tensor) -> Tensor:
     """The products of some pairs of a state and a vector, given by their indices."""
     needed, column = number(vector, len(vectors))
+    if 2 * len(needed) > len(vectors):  # copying most of them out would cost more than the other products
+        return pick((states @ vectors.T).flatten(), state * len(vectors) + vector)
     return pick((states @ pick(vectors, needed).T).flatten(), state * len(needed) + column)

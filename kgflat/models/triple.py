@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import safetensors.numpy
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -13,8 +14,10 @@ from torch.nn import functional as F
 
 from kgflat.errors import KGFlatError, require_range
 from kgflat.graph import Graph
-from kgflat.graph.queries import Examples, facts_of
+from kgflat.graph.queries import Examples
 from kgflat.models.dense import dense_ranks, dense_top_k
+from kgflat.models.forks import Forks
+from kgflat.models.masked.bert import BertPredictor
 from kgflat.models.masked.config import MaskedConfig
 from kgflat.models.masked.encoder import Architecture, Encoder
 from kgflat.models.masked.layout import Layout, Tokens
@@ -23,7 +26,7 @@ from kgflat.models.predictor import LinkPredictor
 from kgflat.ragged import pick
 
 _FACTS_AT_ONCE = 256
-_FIRST_STAGE = "first-stage"
+_FIRST_STAGE, _TAUGHT = "first-stage", "taught.safetensors"
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,13 @@ class TripleConfig:
         return MaskedConfig(self.backbone, self.description_tokens, self.relation_tokens, False, self.dropout)
 
 
-class TriplePredictor(LinkPredictor, key="triple"):
-    """A score is the log-probability that one fact is true, so a query's answers do not sum to one."""
+class TriplePredictor(BertPredictor, key="triple"):
+    """A score is the log-probability that one fact is true, so a query's answers do not sum to one.
+
+    To an editor, each answer is a fork of its own. Branch `2 * answer` says true, and the next says false.
+    """
+
+    answers_compete = False
 
     def __init__(
         self,
@@ -66,10 +74,8 @@ class TriplePredictor(LinkPredictor, key="triple"):
         tokenizer: str,
         first_stage: LinkPredictor | None,
     ) -> None:
-        super().__init__(graph)
-        self.config, self.encoder, self.layout = config, encoder, Layout(tokenizer, config.reading())
-        self.layout.require_room(encoder.architecture.positions, entities=2)
-        self.classifier = nn.Linear(encoder.architecture.width, 1)
+        super().__init__(graph, encoder, Layout(tokenizer, config.reading()), entities_read=2)
+        self.config, self.classifier = config, nn.Linear(encoder.architecture.width, 1)
         if first_stage is not None and first_stage.graph.content_hash != graph.content_hash:
             raise KGFlatError(f"the run to rerank, {config.rerank}, was trained on another graph")
         self.first_stage = first_stage
@@ -96,13 +102,14 @@ class TriplePredictor(LinkPredictor, key="triple"):
     def logits(self, rows: np.ndarray) -> Tensor:
         """Of examples `[examples, 4]`."""
         parts = [self.classifier.bias[:0]]
-        for start in range(0, len(rows), _FACTS_AT_ONCE):
-            inputs = self.layout.facts(self.graph, facts_of(rows[start : start + _FACTS_AT_ONCE]))
-            owner, ids = Tokens.pack(inputs, self.device)
-            firsts = torch.searchsorted(owner, torch.arange(len(inputs), device=self.device))
-            states = self.encoder(pick(self.encoder.words, ids), owner, len(inputs), firsts).float()
-            with torch.autocast(self.device.type, enabled=False):
-                parts.append(self.classifier(states)[:, 0])
+        for some in (rows[start : start + _FACTS_AT_ONCE] for start in range(0, len(rows), _FACTS_AT_ONCE)):
+            # With no other term in the logit, a patch's offset is the patched network's own output.
+            if (patch := self.patch) is None:
+                states = self._states(some)
+            else:
+                with patch.on(self.encoder):
+                    states = self._encode(some)
+            parts.append(self._classify(states if (ffn := self.ffn) is None else states + ffn(states)))
         return torch.cat(parts)
 
     def log_probs(self, examples: Examples, hide_answers: bool = False) -> Tensor:
@@ -123,19 +130,65 @@ class TriplePredictor(LinkPredictor, key="triple"):
         ranks = dense_ranks(self._table(examples.queries, scored), examples, ranked, cap)
         if self.first_stage is None or limit is None:
             return ranks
-        return ranks.masked_fill(self.first_stage.ranks(examples, rivals, limit) > limit, (cap or limit) + 1)
+        missed = (self.first_stage.ranks(examples, rivals, limit) > limit) & ~self._taught(examples.queries)[
+            cells
+        ]
+        return ranks.masked_fill(missed, (cap or limit) + 1)
 
-    def ffn_sites(self) -> dict[str, nn.Module]:
-        return self.encoder.ffn_sites()
+    @property
+    def paths(self) -> Tensor:
+        return 2 * torch.arange(len(self.graph.entities), device=self.device)[:, None]
+
+    def forks(self, examples: Examples, with_states: bool) -> Forks:
+        pairs = np.unique(np.column_stack([examples.owners, examples.answers]), axis=0)
+        states = self._states(np.column_stack([examples.queries[pairs[:, 0]], pairs[:, 1]]))
+        logits, (query, answer) = self._classify(states), self.tensor(pairs).T.contiguous()
+        return Forks(
+            query=query,
+            first=2 * answer,
+            size=torch.full_like(query, 2),
+            rest=torch.full_like(logits, -torch.inf),
+            states=states if with_states else states[:, :0],
+            log_probs=F.logsigmoid(torch.stack([logits, -logits], dim=1)).flatten(),
+        )
+
+    def output_vectors(self) -> tuple[Tensor, Tensor]:
+        half = self.classifier.weight.detach() / 2
+        return torch.cat([half, -half]), torch.arange(2 * len(self.graph.entities), device=self.device) % 2
+
+    def follow_graph(self) -> None:
+        """Only slots add to the graph, and this predictor takes none."""
+
+    def _states(self, rows: np.ndarray) -> Tensor:
+        if not self.remembers:
+            return self._encode(rows)
+        kept = self.remembered("states", self.as_read(rows), lambda new: zip(self._encode(rows[new])))
+        return torch.stack([state for (state,) in kept])
+
+    def _encode(self, rows: np.ndarray) -> Tensor:
+        """Each fact's first state, `[examples, width]`."""
+        owner, ids = Tokens.pack(self.layout.facts(self.graph, rows, self.rewordings), self.device)
+        firsts = torch.searchsorted(owner, torch.arange(len(rows), device=self.device))
+        return self.encoder(pick(self.encoder.words, ids), owner, len(rows), firsts).float()
+
+    def _classify(self, states: Tensor) -> Tensor:
+        with torch.autocast(self.device.type, enabled=False):
+            return self.classifier(states)[:, 0]
+
+    def _taught(self, queries: np.ndarray) -> Tensor:
+        """The answers that edits gave, `[queries, entities]`. The first stage has not heard of them."""
+        query, edit = (queries[:, None] == self.taught[:, :3]).all(2).nonzero()
+        taught = np.zeros((len(queries), len(self.graph.entities)), dtype=bool)
+        taught[query, self.taught[edit, 3]] = True
+        return self.tensor(taught)
 
     def _candidates(self, queries: np.ndarray, allowed: Tensor, count: int | None) -> Tensor:
         if self.first_stage is None or count is None:
             return allowed
         best = self.first_stage.top_k(queries, allowed, max(1, count))[0][:, :count]
         # A -1 marks the extra last column.
-        return F.pad(torch.zeros_like(allowed), (0, 1)).scatter_(1, best % (allowed.shape[1] + 1), True)[
-            :, :-1
-        ]
+        offered = F.pad(torch.zeros_like(allowed), (0, 1)).scatter_(1, best % (allowed.shape[1] + 1), True)
+        return offered[:, :-1] | (allowed & self._taught(queries))
 
     def _table(self, queries: np.ndarray, scored: Tensor) -> Tensor:
         """Logits `[queries, entities]` where `scored`. Log-probabilities near one would all tie."""
@@ -164,6 +217,16 @@ class TriplePredictor(LinkPredictor, key="triple"):
             safetensors.torch.load_file(folder / "weights.safetensors"), assign=True
         )
         return predictor
+
+    def write_edits(self, folder: Path) -> None:
+        super().write_edits(folder)
+        if len(self.taught):
+            safetensors.numpy.save_file({"examples": np.ascontiguousarray(self.taught)}, folder / _TAUGHT)
+
+    def read_edits(self, folder: Path) -> None:
+        super().read_edits(folder)
+        if (folder / _TAUGHT).exists():
+            self.taught = safetensors.numpy.load_file(folder / _TAUGHT)["examples"]
 
     def _own(self) -> nn.Module:
         return nn.ModuleDict({"encoder": self.encoder, "classifier": self.classifier})

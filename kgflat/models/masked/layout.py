@@ -113,12 +113,13 @@ class Layout:
                 inputs.append(self.sentence([*known, self._end, *relation, self.mask, *time]))
         return inputs
 
-    def facts(self, graph: Graph, facts: np.ndarray) -> list[list[int]]:
-        """The input for each of the whole facts `[facts, 4]`."""
+    def facts(self, graph: Graph, rows: np.ndarray, rewordings: Mapping[int, Wording]) -> list[list[int]]:
+        """The input for the whole fact of each example `[examples, 4]`."""
         inputs = []
-        for head, relation, tail, tick in facts.tolist():
-            first, last = (self.entity_text(wording_of(graph, entity)) for entity in (head, tail))
-            middle = [self._end, *self._relation_end(graph, relation), self._end]
+        for entity, directed, tick, answer in rows.tolist():
+            ends = rewordings.get(entity) or wording_of(graph, entity), wording_of(graph, answer)
+            first, last = map(self.entity_text, ends[::-1] if directed % 2 else ends)
+            middle = [self._end, *self._relation_end(graph, directed // 2), self._end]
             inputs.append(self.sentence([*first, *middle, *last, *self._time(graph, tick)]))
         return inputs
 

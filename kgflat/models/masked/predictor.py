@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from os import PathLike, fspath
@@ -19,8 +18,9 @@ from kgflat.graph import Graph, GraphSource, load_graph
 from kgflat.graph.queries import Examples
 from kgflat.matmul import linear
 from kgflat.models.dense import dense_ranks, dense_top_k
-from kgflat.models.editable import NEWCOMER_SHARE, EditablePredictor
+from kgflat.models.editable import NEWCOMER_SHARE
 from kgflat.models.forks import Forks
+from kgflat.models.masked.bert import BertPredictor
 from kgflat.models.masked.config import MaskedConfig
 from kgflat.models.masked.encoder import Architecture, Encoder
 from kgflat.models.masked.layout import ENTITY, RELATION, Layout, Tokens, wording_of
@@ -34,17 +34,15 @@ _FIRST_SHARPNESS = 12.0  # before training, a logit is about this times the cosi
 _REFERENCE_ENTITIES = 64  # whose mean state stands for that of all, when an entity is added
 
 
-class MaskedPredictor(EditablePredictor, key="masked"):
+class MaskedPredictor(BertPredictor, key="masked"):
     """PT-KGE: one softmax over all entities, whose tokens are both inputs and output vectors."""
 
     added_entities: Tensor
     added_relations: Tensor
 
     def __init__(self, graph: Graph, config: MaskedConfig, encoder: Encoder, tokenizer: str) -> None:
-        super().__init__(graph)
-        self.config, self.encoder, self.layout = config, encoder, Layout(tokenizer, config)
-        width = encoder.architecture.width
-        self.layout.require_room(encoder.architecture.positions, entities=1)
+        super().__init__(graph, encoder, Layout(tokenizer, config), entities_read=1)
+        self.config, width = config, encoder.architecture.width
         self.entities = nn.Parameter(torch.zeros(len(graph.entities), width))
         self.relations = nn.Parameter(torch.zeros(len(graph.relations), width))
         self.entity_bias = nn.Parameter(torch.zeros(len(graph.entities)))
@@ -107,13 +105,6 @@ class MaskedPredictor(EditablePredictor, key="masked"):
     def ranks(self, examples: Examples, rivals: Tensor, cap: int | None) -> Tensor:
         return dense_ranks(self._edited(examples.queries), examples, rivals, cap)
 
-    def ffn_sites(self) -> dict[str, nn.Module]:
-        return self.encoder.ffn_sites()
-
-    @property
-    def network(self) -> nn.Module:
-        return self.encoder
-
     @property
     def paths(self) -> Tensor:
         return torch.arange(len(self.graph.entities), device=self.device)[:, None]
@@ -133,14 +124,6 @@ class MaskedPredictor(EditablePredictor, key="masked"):
     def output_vectors(self) -> tuple[Tensor, Tensor]:
         vectors = torch.cat([self.entities, self.added_entities]) if self._added_wordings else self.entities
         return vectors.detach(), self.paths[:, 0]
-
-    def wordings(self, entities: Sequence[int]) -> list[Wording]:
-        return [self.layout.as_read(wording_of(self.graph, entity)) for entity in entities]
-
-    def input_vectors(self, wordings: Sequence[Wording]) -> list[Tensor]:
-        texts = [self.layout.entity_text(wording) for wording in wordings]
-        vectors = pick(self.encoder.words.detach(), Tokens.pack(texts, self.device).ids)
-        return list(vectors.split([len(text) for text in texts]))
 
     def follow_graph(self) -> None:
         graph, trained = self.graph, len(self.trained_graph.entities)

@@ -26,9 +26,11 @@ class Offsets:
             self._offsets = fired.offset[order]
             self.edited = fired.query.bincount(minlength=queries) > 0  # [queries]
         if outputs is not None:
-            vectors, self._output = outputs
-            self._effects = change.effects(vectors) if isinstance(change, ExtraFFN) else vectors
-            self.edited = torch.ones(queries, dtype=torch.bool, device=vectors.device)
+            self._vectors, self._output = outputs
+            self._effects = None
+            if isinstance(change, ExtraFFN) and not change.is_wide:
+                self._effects = change.effects(self._vectors)
+            self.edited = torch.ones(queries, dtype=torch.bool, device=self._vectors.device)
 
     def reach(self, query: Tensor, node: Tensor) -> Tensor:
         """Whether any offset may lie at each node or below it."""
@@ -46,12 +48,11 @@ class Offsets:
         if self._change is None:
             return offsets
         assert states is not None
+        output = pick(self._output, node)
         if isinstance(self._change, ExtraFFN):
-            return offsets + self._change.offsets(states, self._effects, state, pick(self._output, node))
+            return offsets + self._change.offsets(states, self._vectors, state, output, self._effects)
         # The second half of a `TwinDecoder`'s states.
-        return offsets + pair_logits(
-            states.chunk(2, dim=1)[1], self._effects, state, pick(self._output, node)
-        )
+        return offsets + pair_logits(states.chunk(2, dim=1)[1], self._vectors, state, output)
 
     def _slots(self, query: Tensor, node: Tensor) -> tuple[Tensor, Tensor]:
         """Each node's slot, and whether it has one."""
