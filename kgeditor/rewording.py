@@ -23,10 +23,16 @@ def _reorder(wording: Wording, random: np.random.Generator) -> Wording:
     return wording._replace(description=" ".join(words[cut:] + words[:cut]))
 
 
-def _case(wording: Wording, random: np.random.Generator) -> Wording:
+def other_cases(wording: Wording) -> list[Wording]:
     name = wording.name
-    others = sorted({name.lower(), name.upper(), name.title()} - {name}) or [name]
-    return wording._replace(name=others[random.integers(len(others))])
+    return [
+        wording._replace(name=other) for other in sorted({name.lower(), name.upper(), name.title()} - {name})
+    ]
+
+
+def _case(wording: Wording, random: np.random.Generator) -> Wording:
+    others = other_cases(wording) or [wording]
+    return others[random.integers(len(others))]
 
 
 def _spacing(wording: Wording, random: np.random.Generator) -> Wording:

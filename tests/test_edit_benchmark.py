@@ -251,6 +251,23 @@ def test_what_a_frozen_model_keeps_changes_no_figure(run, method, request, tmp_p
         assert figures(cache=tmp_path) == usual
 
 
+def test_the_hypernetwork_also_holds_for_a_name_in_another_case(edit_run):
+    model, edits = store.open_benchmark(edit_run, "cpu")
+    rows, losses = edits.test[:1], []
+    entities = rows[:, 0].tolist()
+    shouted = {
+        e: own._replace(name=own.name.upper())
+        for e, own in zip(entities, model.wordings(entities), strict=True)
+    }
+    for other_cases in (False, True):
+        editor = kgeditor.fit(
+            edit_run, name="cases", overwrite=True, max_steps=0, data=FEW, editor={"other_cases": other_cases}
+        )
+        with editor.applied(model, rows, False), model.reworded(shouted), model.answering():
+            losses.append(-float(model.log_probs(Examples.singly(rows)).mean()))
+    assert losses[1] < losses[0] / 4
+
+
 def test_an_editor_and_an_edit_set_refuse_another_model(edit_run, tmp_path):
     run = shutil.copytree(edit_run, tmp_path / "run")
     editor, other = kgeditor.fit(run, "zero-shot", overwrite=True), kgflat.load(run)

@@ -10,5 +10,5 @@ methods:
     method: kgeditor
     settings: {fit.editor.layer: [1, 2, 3]}
 bases: runs/editing
-fit: {config: experiments/editing/published.yaml}
-score: {limit: 500}
+fit: {config: experiments/editing/published.yaml, trainer.max_steps: 600, data.edits: 500, data.locality: 500}
+score: {limit: 128}

@@ -29,6 +29,13 @@ class Losses:
         _, log_probs = self._edited(trace, trace.forks)
         return -pick(log_probs, trace.wanted()).sum() / trace.queries
 
+    def remainder(self, trace: Trace) -> Trace:
+        """The forks at which the edited model still lacks the target, with its probabilities there."""
+        _, log_probs = self._edited(trace, trace.forks)
+        lacking = (-pick(log_probs, trace.wanted()) > _GOOD_ENOUGH).nonzero()[:, 0]
+        forks = trace.forks._replace(log_probs=log_probs).take(lacking)
+        return trace._replace(forks=forks, target=pick(trace.target, lacking))
+
     def divergence(self, trace: Trace) -> Tensor:
         """The KL divergence from the old choices to the new, summed over forks, for the mean query."""
         forks = trace.forks

@@ -47,6 +47,11 @@ class ExtraFFN(NamedTuple):
             return pair_logits(self(states), vectors, state, output)
         return pair_logits(self.activations(states), effects, state, output)
 
+    def joined(self, other: "ExtraFFN") -> "ExtraFFN":
+        """With the units of another, whose keys lie in the same space."""
+        keys, bias, values = map(torch.cat, zip(self[:3], other[:3], strict=True))
+        return self._replace(keys=keys, bias=bias, values=values)
+
     @property
     def is_wide(self) -> bool:
         return self.values.shape[0] > self.values.shape[1]
