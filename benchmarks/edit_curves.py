@@ -1,27 +1,31 @@
-"""Plots success and retention against the number of edits: the slots, beside the hypernetwork alone.
+"""Plots success and retention against the number of edits: slots, the hypernetwork alone, fine-tuning.
 
     python benchmarks/edit_curves.py RUN [RUN ...]   # after accumulation.py on the same runs
 
 The hypernetwork is trained on other edits of the same model, and then gets the same additions as the slots.
-Its units for all of them stand in one FFN, since it has no other way to keep an edit. It makes no removals.
+Its units for all of them stand in one FFN, since it has no other way to keep an edit. Fine-tuning goes on from the
+weights that the last batch left, and stops early since it is slow. Neither makes removals.
 """
 
 import json
 import sys
+from functools import partial
+from itertools import pairwise
 
 import matplotlib.pyplot as plt
 import numpy as np
-import torch
 from accumulation import CHECKPOINTS, OUT, QUERIES, Retention, draw_edits, facts_in, point, prepare
 
 import kgeditor
 import kgflat
 from kgeditor import store
+from kgeditor.methods.finetune import FineTune
 from kgflat.graph import EditSet
 from kgflat.graph.edits import as_edits
 from kgflat.graph.queries import among, examples_of, sample
 
 AT_ONCE = 64
+FINE_TUNED = 300
 
 
 def trained_hypernetwork(model, true, locality, excluded):
@@ -33,40 +37,52 @@ def trained_hypernetwork(model, true, locality, excluded):
     store.write_run(
         run, model, EditSet("curve", "add", model.graph, *parts, True, {"base": model.fingerprint()})
     )
-    return kgeditor.fit(run, overwrite=True)
+    return kgeditor.fit(run, overwrite=True, editor={"other_cases": False})  # no name is reworded here
 
 
-def hypernetwork_curve(model):
+def hypernetwork(model, true, untouched, excluded):
+    editor = trained_hypernetwork(model, true, untouched, excluded)
+
+    def add(edits):
+        earlier = model.ffn
+        with editor.applied(model, edits, both_directions=False):
+            made = model.ffn
+        model.change = made if earlier is None else earlier.joined(made)
+
+    return add
+
+
+def fine_tuning(model, *_):
+    return partial(FineTune(model).change, model)
+
+
+def curve_of(method, model, most):
     true, rows, touched, kept = prepare(model, CHECKPOINTS[-1])
     untouched = examples_of(kept)[~among(examples_of(kept)[:, :3], touched)]
     retention = Retention(model, untouched, true, QUERIES // 4)
-    editor = trained_hypernetwork(model, true, untouched, np.concatenate([touched, retention.rows[:, :3]]))
-    parts, curve = [], []
-    for start, end in zip((0, *CHECKPOINTS), CHECKPOINTS, strict=False):
-        edits, model.change = as_edits(examples_of(facts_in(rows[start:end], 4), ["tail"])), None
-        for first in range(0, len(edits), AT_ONCE):
-            with editor.applied(model, edits[first : first + AT_ONCE]):
-                parts.append(model.ffn)
-        units = {
-            name: torch.cat([getattr(part, name) for part in parts]) for name in ("keys", "bias", "values")
-        }
-        model.change = parts[0]._replace(**units)
+    add, curve = method(model, true, untouched, np.concatenate([touched, retention.rows[:, :3]])), []
+    for start, end in pairwise([0, *(count for count in CHECKPOINTS if count <= most)]):
+        facts = facts_in(rows[start:end], 4)
+        for first in range(0, len(facts), AT_ONCE):
+            add(as_edits(examples_of(facts[first : first + AT_ONCE])))
         curve.append(point(model, rows[:end], true, retention))
         print(curve[-1], flush=True)
     return curve
 
 
 def main():
-    figure, axes = plt.subplots(1, 2, figsize=(9, 3.2), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(1, 2, figsize=(10, 3.2), sharey=True, layout="constrained")
     for run, style in zip(sys.argv[1:], ("o-", "x--", "s:"), strict=False):
         name = kgflat.load_graph(run).name
-        if not (path := OUT / f"{name}-hypernetwork.json").exists():
-            path.write_text(json.dumps(hypernetwork_curve(kgflat.load(run))))
-        curves = {
-            "slots": json.loads((OUT / f"{name}.json").read_text())["curve"],
-            "hypernetwork": json.loads(path.read_text()),
-        }
-        for (method, curve), colour in zip(curves.items(), ("tab:blue", "tab:orange"), strict=True):
+        curves = {"slots": json.loads((OUT / f"{name}.json").read_text())["curve"]}
+        for method, most in ((hypernetwork, CHECKPOINTS[-1]), (fine_tuning, FINE_TUNED)):
+            title = method.__name__.replace("_", "-")
+            if not (path := OUT / f"{name}-{title}.json").exists():
+                path.write_text(json.dumps(curve_of(method, kgflat.load(run).requires_grad_(False), most)))
+            curves[title] = json.loads(path.read_text())
+        for (method, curve), colour in zip(
+            curves.items(), ("tab:blue", "tab:orange", "tab:green"), strict=True
+        ):
             for axis, key in zip(axes, ("succ@1", "rk@3"), strict=True):
                 points = [(each["edits"], each[key]) for each in curve]
                 axis.semilogx(
@@ -75,7 +91,7 @@ def main():
     for axis, title in zip(axes, ("Succ@1 of all edits so far", "RK@3 on unrelated queries"), strict=True):
         axis.set(title=title, xlabel="Edits", ylim=(-0.03, 1.03))
         axis.grid(alpha=0.3)
-    axes[0].legend(loc="lower left", frameon=False)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right", frameon=False, fontsize="small")
     figure.savefig("docs/edit-curves.png", dpi=110)
 
 

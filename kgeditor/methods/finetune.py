@@ -29,9 +29,10 @@ class FineTune(EditMethod, key="finetune"):
         return self.size
 
     def change(self, model: EditablePredictor, edits: np.ndarray) -> None:
+        """Outside `applied`, it goes on from the weights that earlier edits left."""
         weights = [model.network.get_parameter(name).detach() for name in self.names]
         model.change = descend(
-            weights,
+            weights if model.patch is None else [model.patch.weights[name] for name in self.names],
             lambda tensors: Patch(dict(zip(self.names, tensors, strict=True))),
             Trace.of_edits(model, edits),
             Outputs.of(model),
