@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from kgflat.errors import KGFlatError
     from kgflat.evaluation import evaluate
     from kgflat.graph import Graph, load_graph
-    from kgflat.models import LinkPredictor, Prediction
+    from kgflat.models import LinkPredictor, Prediction, RelationPrediction, Suggestion
+    from kgflat.report import write_report
     from kgflat.search import Search
 
 __all__ = [
@@ -16,15 +17,18 @@ __all__ = [
     "KGFlatError",
     "LinkPredictor",
     "Prediction",
+    "RelationPrediction",
     "Search",
+    "Suggestion",
     "evaluate",
     "fit",
     "load",
     "load_graph",
+    "write_report",
 ]
 
 # Importing torch takes seconds, so each name is fetched on first use, from the lightest module that has it.
-_MODULES = ("errors", "graph", "search", "models", "api", "evaluation")
+_MODULES = ("errors", "graph", "search", "models", "api", "evaluation", "report")
 
 
 def __getattr__(name: str) -> Any:

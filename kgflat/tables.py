@@ -1,6 +1,7 @@
-"""Tables for a terminal or a notebook, in which users' text stays text."""
+"""Tables for a terminal, a spreadsheet or a notebook, in which users' text stays text."""
 
 import html
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -13,6 +14,11 @@ def align(rows: Sequence[Sequence[str]]) -> list[str]:
 def printable(text: str) -> str:
     """Escapes control characters, which a terminal would obey."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def no_formula(value: object) -> object:
+    """A cell of a CSV file. An apostrophe goes before any text that a spreadsheet would evaluate."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"[\t\r]|\s*[=+@-]", value) else value
 
 
 def html_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

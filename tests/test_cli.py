@@ -68,6 +68,22 @@ def test_predict_lists_answers_or_scores_a_fact(run, tmp_path):
     assert {prediction["entity"] for prediction in json.loads(out)} == {"Surabaya", "Lima"}
 
 
+def test_predict_ranks_relations_between_a_head_and_a_tail(run):
+    query = "predict --run {run} --head Indonesia --tail Jakarta"
+    assert run(f"{query} -k 1")[1].splitlines()[-1].split() == ["0.8000", "-0.223", "known", "capital"]
+    others = {each["relation"] for each in json.loads(run(f"{query} --exclude-known --json")[1])}
+    assert others == set(kgflat.load_graph("world").relations) - {"capital"}
+
+
+def test_suggest_prints_or_writes_what_python_gives(run, world_run, tmp_path):
+    command = "suggest --run {run} -k 3 --entities Peru Chad --relations neighbour"
+    found = kgflat.load(world_run).suggest(3, entities=["Peru", "Chad"], relations="neighbour")
+    assert f"({found[0].head}, neighbour, {found[0].tail})" in run(command)[1].splitlines()[1]
+    assert run(f"{command} --out facts.jsonl")[1] == "Wrote 3 rows to facts.jsonl\n"
+    written = [json.loads(line) for line in (tmp_path / "facts.jsonl").read_text().splitlines()]
+    assert written == [each._asdict() for each in found]
+
+
 def test_inspect_takes_a_graph_or_a_run(run):
     assert json.loads(run("inspect world --json")[1])["relations"] == 6
     assert run("inspect {run}") == run("inspect world")
@@ -98,7 +114,14 @@ def test_inspect_takes_a_graph_or_a_run(run):
         ("test --run {run} --ranks nowhere/ranks.jsonl", "nowhere/ranks.jsonl"),
         ("test --run {run} --beams 5", "--search beam"),
         ("predict --run {run} --head Indonesa --relation capital", "Indonesia"),
-        ("predict --run {run} --relation capital", "either a head or a tail"),
+        ("predict --run {run} --relation capital", "has no head or tail"),
+        ("predict --run {run} --head Peru --tail Chad --candidates Lima", "asks for a relation"),
+        ("predict --run {run} --head Peru --tail Chad --out new", "must end in .csv"),
+        ("suggest --run {run} --out new/facts.csv", "no folder new"),
+        ("suggest --run {run} --relations neigbour", "neighbour"),
+        ("suggest --run {run} -k 0", "k must be at least 1"),
+        ("report --run {run} --out empty.tsv", "must end in .html"),
+        ("report --run new", "no such folder"),
     ],
 )
 def test_a_mistake_gets_one_line(run, tmp_path, command, cause):

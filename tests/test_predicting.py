@@ -72,3 +72,13 @@ def test_a_batch_takes_dicts_and_facts(world):
 def test_bad_queries_name_their_cause(world, query, cause):
     with pytest.raises(KGFlatError, match=cause):
         world.predict(**query)
+
+
+def test_results_are_lists_that_a_notebook_shows_as_tables(world):
+    found = world.predict("Indonesia", "capital", k=60)
+    assert isinstance(found, list)
+    assert repr(found) == repr(list(found))
+    table = found._repr_html_()
+    assert (table.count("<tr>"), "Jakarta" in table, "and 10 more" in table) == (51, True, True)
+    found.append("the user's own")
+    assert found._repr_html_() is None

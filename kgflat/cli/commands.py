@@ -2,20 +2,23 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 from kgflat.cli import reports
+from kgflat.cli.completing import Query, Settings, columns, complete
 from kgflat.cli.parser import build_parser
 from kgflat.cli.running import Outcome, run_command
 from kgflat.errors import KGFlatError
+from kgflat.export import require_writable, write_table
 from kgflat.graph import BENCHMARKS, download, inspect_graph, inspection, load_graph
 from kgflat.graph.readers.table import read_lines
+from kgflat.tables import printable
 
 if TYPE_CHECKING:
-    from kgflat.models import LinkPredictor
+    from kgflat.models import LinkPredictor, Prediction, RelationPrediction
 
 _RANKING_OPTIONS = ("limit", "seed", "rank_cap", "direction", "relations", "ranks_file")
 
@@ -34,9 +37,15 @@ def _dispatch(args: list[str]) -> tuple[Outcome, bool]:
         options, settings = build_parser().parse_known_args(args)
         return Outcome(*run_sweep(options, settings)), options.json
     options = build_parser().parse_args(args)
-    command = {"inspect": _inspect, "download": _download, "predict": _predict}.get(
-        options.command, _evaluate
-    )
+    command = {
+        "inspect": _inspect,
+        "download": _download,
+        "validate": _evaluate,
+        "test": _evaluate,
+        "predict": _predict,
+        "suggest": _suggest,
+        "report": _report,
+    }[options.command]
     return Outcome(*command(options)), getattr(options, "json", False)
 
 
@@ -62,39 +71,92 @@ def _evaluate(options: Namespace) -> tuple[Any, str]:
     from kgflat.evaluation import evaluate
 
     split = "valid" if options.command == "validate" else "test"
-    given = {name: value for name, value in vars(options).items() if name in _RANKING_OPTIONS}
-    report = evaluate(_load(options), split=split, candidates=_candidates(options), **given)
+    given = _given(options, *_RANKING_OPTIONS)
+    report = evaluate(_searching(options), split=split, candidates=_candidates(options), **given)
     return report, reports.evaluation(report, options.by_relation)
 
 
 def _predict(options: Namespace) -> tuple[Any, str]:
-    model, query = _load(options), (options.head, options.relation, options.tail)
-    if None not in query:
-        if _candidates(options) is not None or options.exclude_known:
-            raise KGFlatError(
-                "with both --head and --tail one fact is scored, so there are no answers to restrict"
-            )
-        (score,) = model.score([(*query, options.time)])
+    query, out = Query(options.head, options.relation, options.tail, options.time), _destination(options)
+    settings = Settings(options.k, _candidates(options), not options.exclude_known)
+    if query.asked == "fact" and (settings.candidates is not None or options.exclude_known):
+        raise KGFlatError(
+            "with a head, a relation and a tail one fact is scored, so there are no answers to restrict"
+        )
+    if query.asked == "relation" and settings.candidates is not None:
+        raise KGFlatError("candidates are entities, and this query asks for a relation")
+    model = _searching(options)
+    if out is not None:
+        return _write(out, columns(model.graph), complete(model, [query.in_ids(model.graph)], settings))
+    if query.asked == "fact":
+        (score,) = model.score([query])
         return {"score": score}, reports.score(score)
-    predictions = model.predict(
-        *query,
-        time=options.time,
-        k=options.k,
-        candidates=_candidates(options),
-        include_known=not options.exclude_known,
-    )
-    return [prediction._asdict() for prediction in predictions], reports.predictions(query, predictions)
+    answers: Sequence[Prediction | RelationPrediction]
+    if query.asked == "relation":
+        answers = model.predict_relations(
+            options.head, options.tail, time=query.time, k=settings.k, include_known=settings.include_known
+        )
+    else:
+        answers = model.predict(*query[:3], time=query.time, **settings._asdict())
+    return [answer._asdict() for answer in answers], reports.predictions(query[:3], answers)
+
+
+def _suggest(options: Namespace) -> tuple[Any, str]:
+    from kgflat.models import Suggestion
+
+    out, model = _destination(options), _load(options)
+    found = model.suggest(options.k, **_given(options, "entities", "relations", "time", "max_queries"))
+    if out is not None:
+        return _write(out, get_type_hints(Suggestion), found)
+    return [suggestion._asdict() for suggestion in found], reports.suggestions(found)
+
+
+def _report(options: Namespace) -> tuple[Any, str]:
+    from kgflat.report import write_report
+
+    _import_predictor(options)
+    path = write_report(options.run, **_given(options, "out", "split", "limit", "seed", "device"))
+    return None, printable(f"Wrote {path}")
+
+
+def _given(options: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name, value in vars(options).items() if name in names}
+
+
+def _destination(options: Namespace) -> Path | None:
+    if options.out is None:
+        return None
+    require_writable(path := Path(options.out).expanduser())
+    return path
+
+
+def _write(path: Path, types: Mapping[str, type], rows: Iterable[Sequence[object]]) -> tuple[Any, str]:
+    write_table(path, types, rows := list(rows))
+    text = f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {path}"
+    return {"out": str(path), "rows": len(rows)}, printable(text)
+
+
+def _import_predictor(options: Namespace) -> None:
+    from kgflat.models import LinkPredictor
+    from kgflat.plugins import import_class
+
+    if options.predictor is not None:
+        import_class(options.predictor, LinkPredictor)  # type: ignore[type-abstract]
 
 
 def _load(options: Namespace) -> "LinkPredictor":
     from kgflat.api import load
-    from kgflat.models import LinkPredictor, Seq2SeqPredictor
-    from kgflat.plugins import import_class
+
+    _import_predictor(options)
+    return load(options.run, options.device)
+
+
+def _searching(options: Namespace) -> "LinkPredictor":
+    """The run's model, with the search that the options ask for."""
+    from kgflat.models import Seq2SeqPredictor
     from kgflat.search import Search
 
-    if options.predictor is not None:
-        import_class(options.predictor, LinkPredictor)  # type: ignore[type-abstract]
-    model = load(options.run, options.device)
+    model = _load(options)
     given = {f.name: value for f in fields(Search) if (value := getattr(options, f.name)) is not None}
     if given:
         if not isinstance(model, Seq2SeqPredictor):

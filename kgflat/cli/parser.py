@@ -44,17 +44,20 @@ def build_parser() -> argparse.ArgumentParser:
     answering, ranking = _answering_options(), _ranking_options()
     command("validate", "Rank the validation facts.", answering, ranking, printing)
     command("test", "Rank the test facts.", answering, ranking, printing)
-    predict = command(
-        "predict", "Answer a query; given a head and a tail, score that fact.", answering, printing
-    )
+    summary = "Find the head, relation or tail that a query lacks; given all three, score that fact."
+    predict = command("predict", summary, answering, writing := _writing_options(), printing)
     predict.add_argument("--head", help="an entity's id or name")
-    predict.add_argument("--relation", required=True, help="a relation's id or name")
+    predict.add_argument("--relation", help="a relation's id or name")
     predict.add_argument("--tail", help="an entity's id or name")
     predict.add_argument("--time", help="required on a temporal graph")
     predict.add_argument("-k", type=int, default=10, help="how many answers (default: 10)")
     predict.add_argument(
         "--exclude-known", action="store_true", help="leave out answers that training facts give"
     )
+    summary = "List the likeliest facts that the graph lacks."
+    command("suggest", summary, _run_options(), _suggesting_options(), writing, printing)
+    summary = "Write a run's curves, results, worst errors and edits as one HTML file."
+    command("report", summary, _run_options(), _reporting_options())
     summary = "Run the trials of a YAML file that crosses graphs, methods, settings and seeds."
     command("sweep", summary, _sweeping_options(), printing)
     return commands.parser
@@ -86,11 +89,45 @@ def _shard(text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
-def _answering_options() -> argparse.ArgumentParser:
+def _writing_options() -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(add_help=False)
+    options.add_argument("--out", metavar="FILE", help="write the results to a .csv, .jsonl or .parquet file")
+    return options
+
+
+def _suggesting_options() -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(add_help=False)
+    options.add_argument("-k", type=int, default=20, help="how many facts (default: 20)")
+    options.add_argument("--entities", nargs="+", metavar="ENTITY", help="only facts about these entities")
+    options.add_argument("--relations", nargs="+", metavar="RELATION", help="only facts of these relations")
+    options.add_argument("--time", help="required on a temporal graph")
+    options.add_argument(
+        "--max-queries", type=int, metavar="N", help="how many to search (default: 5,000, or fewer if slow)"
+    )
+    return options
+
+
+def _reporting_options() -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    options.add_argument("--out", metavar="FILE", help="default: report.html in the run")
+    options.add_argument("--split", choices=["test", "valid"], help="default: test, if there is one")
+    options.add_argument(
+        "--limit", type=count_or_none, metavar="N", help="rank a random sample of N queries: 5000, or none"
+    )
+    options.add_argument("--seed", type=int, help="of that sample (default: 0)")
+    return options
+
+
+def _run_options() -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(add_help=False)
     options.add_argument("--run", required=True, help="the folder of a saved model")
     options.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     options.add_argument("--predictor", metavar="CLASS_PATH", help="the run's class, if it is your own")
+    return options
+
+
+def _answering_options() -> argparse.ArgumentParser:
+    options = _run_options()
     options.add_argument("--candidates", nargs="+", metavar="ENTITY", help="the only possible answers")
     options.add_argument("--candidates-file", metavar="FILE", help="the same, one on each line")
     search = options.add_argument_group("search", "By default as the run was configured.")
@@ -107,7 +144,9 @@ def _ranking_options() -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
     options.add_argument("--limit", type=int, metavar="N", help="rank a random sample of N queries")
     options.add_argument("--seed", type=int, help="of that sample (default: 0)")
-    options.add_argument("--rank-cap", type=rank_cap, metavar="N", help="later ranks are misses: 40, or none")
+    options.add_argument(
+        "--rank-cap", type=count_or_none, metavar="N", help="later ranks are misses: 40, or none"
+    )
     options.add_argument(
         "--direction", choices=["tail", "head", "both"], help="default: the graph's protocol"
     )
@@ -121,5 +160,5 @@ def _ranking_options() -> argparse.ArgumentParser:
     return options
 
 
-def rank_cap(text: str) -> int | None:
+def count_or_none(text: str) -> int | None:
     return None if text.lower() in ("none", "null") else int(text)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from kgflat.tables import align, printable
 
 if TYPE_CHECKING:
-    from kgflat.models import Prediction
+    from kgflat.models import Prediction, RelationPrediction, Suggestion
 
 _FIGURES = {"mrr": "MRR", "hits@1": "Hits@1", "hits@3": "Hits@3", "hits@10": "Hits@10"}
 
@@ -48,20 +48,33 @@ def evaluation(report: dict[str, Any], by_relation: bool) -> str:
     return "\n".join([*align(rows), "", *notes])
 
 
-def predictions(query: Sequence[str | None], answers: Sequence["Prediction"]) -> str:
+def predictions(query: Sequence[str | None], answers: Sequence["Prediction | RelationPrediction"]) -> str:
     rows = [["Probability", "Score", "", "Answer"]]
-    for answer in answers:
-        label = answer.name if answer.name == answer.entity else f"{answer.name} [{answer.entity}]"
-        rows.append([f"{math.exp(answer.score):.4f}", f"{answer.score:.3f}", "known" * answer.known, label])
+    for id_, name, log_probability, known in answers:
+        rows.append(
+            [f"{math.exp(log_probability):.4f}", f"{log_probability:.3f}", "known" * known, _label(id_, name)]
+        )
     return "\n".join(
         [printable(f"({', '.join('?' if part is None else part for part in query)})"), *align(rows)]
     )
+
+
+def suggestions(facts: Sequence["Suggestion"]) -> str:
+    rows = [["Score", "Fact"]]
+    for fact in facts:
+        head, tail = _label(fact.head, fact.head_name), _label(fact.tail, fact.tail_name)
+        rows.append([f"{fact.score:.2f}", f"({head}, {fact.relation}, {tail})"])
+    return "\n".join(align(rows)) if facts else "The queries that were searched have no new answer."
 
 
 def score(log_probability: float) -> str:
     return (
         f"log p(tail | head, relation) = {log_probability:.4f} (probability {math.exp(log_probability):.4g})"
     )
+
+
+def _label(id_: str, name: str) -> str:
+    return name if name == id_ else f"{name} [{id_}]"
 
 
 def _figure(values: dict[str, Any], key: str) -> str:

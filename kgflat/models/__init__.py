@@ -2,7 +2,8 @@
 
 from kgflat.models.dense import DensePredictor
 from kgflat.models.masked import MaskedConfig, MaskedPredictor
-from kgflat.models.predictor import LinkPredictor, Prediction
+from kgflat.models.predictor import LinkPredictor
+from kgflat.models.results import Prediction, RelationPrediction, Suggestion
 from kgflat.models.seq2seq import Seq2SeqConfig, Seq2SeqPredictor
 from kgflat.models.triple import TripleConfig, TriplePredictor
 
@@ -12,8 +13,10 @@ __all__ = [
     "MaskedConfig",
     "MaskedPredictor",
     "Prediction",
+    "RelationPrediction",
     "Seq2SeqConfig",
     "Seq2SeqPredictor",
+    "Suggestion",
     "TripleConfig",
     "TriplePredictor",
 ]

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -15,23 +15,15 @@ from torch import Tensor, nn
 
 from kgflat.errors import KGFlatError, require_range
 from kgflat.graph import Graph
-from kgflat.graph.queries import AnswerIndex, Examples, candidate_mask, encode_query, examples_of
+from kgflat.graph.queries import AnswerIndex, Examples, among, candidate_mask, encode_query, examples_of
 from kgflat.graph.timeline import Time
 from kgflat.models import runs
+from kgflat.models.results import Prediction, RelationPrediction, Results, Suggestion
 from kgflat.models.revision import no_facts, rescue_log
 
 _MAX_BATCH = 128
 _MAX_CELLS = 2**23  # of a [queries, entities] array
 _ANSWERS_PER_PASS = 16
-
-
-class Prediction(NamedTuple):
-    """One answer to a query."""
-
-    entity: str  # the id
-    name: str
-    score: float  # a log-probability
-    known: bool  # whether it completes a training fact or an added one
 
 
 class LinkPredictor(nn.Module, ABC):
@@ -147,6 +139,13 @@ class LinkPredictor(nn.Module, ABC):
     def _trained_answers(self) -> AnswerIndex:
         return AnswerIndex(self.trained_graph.train, len(self.trained_graph.entities))
 
+    def are_known(self, facts: np.ndarray) -> np.ndarray:
+        """Whether training or an edit gave each of these facts `[facts, 4]`, and no edit removed it."""
+        examples, known = examples_of(facts, ["tail"]), among(facts, self.added)
+        for row in np.flatnonzero(self.known.counts(examples[:, :3])):
+            known[row] = self.known.mask(examples[row : row + 1, :3])[0, examples[row, 3]]
+        return known
+
     def predict(
         self,
         head: str | None = None,
@@ -187,13 +186,13 @@ class LinkPredictor(nn.Module, ABC):
             with self.answering():
                 entities, scores = self.top_k(batch, self.tensor(eligible & (~known | include_known)), k)
             predictions += (
-                [
+                Results(
                     Prediction(
                         graph.entities[entity], graph.entity_names[entity], score, bool(is_known[entity])
                     )
                     for entity, score in zip(found, found_scores, strict=True)
                     if entity >= 0
-                ]
+                )
                 for found, found_scores, is_known in zip(
                     entities.tolist(), scores.tolist(), known, strict=True
                 )
@@ -202,12 +201,53 @@ class LinkPredictor(nn.Module, ABC):
 
     def score(self, facts: Iterable[Sequence[Any]]) -> list[float]:
         """log p(tail | head, relation) for each (head, relation, tail) or (head, relation, tail, time)."""
-        examples = Examples.group(examples_of(self.graph.encode(facts), ["tail"]), _ANSWERS_PER_PASS)
+        return self.score_examples(examples_of(self.graph.encode(facts), ["tail"])).tolist()
+
+    def score_examples(self, rows: np.ndarray) -> np.ndarray:
+        """`log_probs` for any number of examples `[examples, 4]`, without gradients."""
+        examples = Examples.group(rows, _ANSWERS_PER_PASS)
         scores = np.empty(len(examples))
         with self.answering():
             for batch in examples.batches(self.batch_size(_ANSWERS_PER_PASS)):
                 scores[batch.source_rows] = self.log_probs(batch).cpu().numpy()
-        return [float(score) for score in scores]
+        return scores
+
+    def predict_relations(
+        self, head: str, tail: str, *, time: Time | None = None, k: int = 10, include_known: bool = True
+    ) -> list[RelationPrediction]:
+        """The `k` likeliest relations for (head, ?, tail), given that there is one."""
+        return self.predict_relations_batch([(head, tail, time)], k=k, include_known=include_known)[0]
+
+    def predict_relations_batch(
+        self, pairs: Iterable[Sequence[Any]], *, k: int = 10, include_known: bool = True
+    ) -> list[list[RelationPrediction]]:
+        """`predict_relations` for each (head, tail) or (head, tail, time)."""
+        from kgflat.models.missing_facts import rank_relations  # which needs this class
+
+        return rank_relations(self, pairs, k, include_known)
+
+    def suggest(
+        self,
+        k: int = 20,
+        *,
+        entities: Iterable[str] | None = None,
+        relations: Iterable[str] | None = None,
+        time: Time | None = None,
+        max_queries: int | None = None,
+        progress: bool = True,
+    ) -> list[Suggestion]:
+        """The `k` likeliest facts that neither training nor an edit has decided. Held-out facts play no part.
+
+        Args:
+            entities: Only facts with one of these as head or tail.
+            relations: Only facts of these relations.
+            time: Of the facts; required on a temporal graph.
+            max_queries: How many queries to search, of those likeliest to lack an answer. By default 5,000,
+                and fewer on a large graph or where the network runs.
+        """
+        from kgflat.models.missing_facts import suggest
+
+        return suggest(self, k, entities, relations, time, max_queries, progress)
 
     def save(self, run: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write a run: a folder that `kgflat.load` opens with nothing else."""

@@ -1,0 +1,51 @@
+"""What a model's answers look like to its user."""
+
+from typing import NamedTuple, TypeVar
+
+from kgflat.tables import html_table
+
+_SHOWN_ROWS = 50
+
+
+class Prediction(NamedTuple):
+    """One answer to a query."""
+
+    entity: str  # the id
+    name: str
+    score: float  # a log-probability
+    known: bool  # whether it completes a training fact or an added one
+
+
+class RelationPrediction(NamedTuple):
+    """One relation that may lead from a head to a tail."""
+
+    relation: str  # the id
+    name: str
+    score: float  # a log-probability among the relations
+    known: bool
+
+
+class Suggestion(NamedTuple):
+    """A fact that the graph lacks."""
+
+    head: str  # ids, like the next two
+    relation: str
+    tail: str
+    head_name: str
+    relation_name: str
+    tail_name: str
+    score: float  # higher is likelier, whatever the relation; it is no calibrated probability
+
+
+Result = TypeVar("Result", Prediction, RelationPrediction, Suggestion)
+
+
+class Results(list[Result]):
+    """A list that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str | None:
+        # The list is the user's to change, and None leaves its display to the notebook.
+        if not self or not all(type(row) is type(self[0]) and hasattr(row, "_fields") for row in self):
+            return None
+        table, hidden = html_table(self[0]._fields, self[:_SHOWN_ROWS]), len(self) - _SHOWN_ROWS
+        return table + f"<p>and {hidden:,} more</p>" * (hidden > 0)

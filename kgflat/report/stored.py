@@ -1,0 +1,83 @@
+"""What training and editing have left in a run."""
+
+import csv
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from kgflat.models import LinkPredictor, runs
+from kgflat.models.editable import EditablePredictor
+
+Curves: TypeAlias = dict[str, dict[int, float]]  # by metric, then by step
+
+_EDITING_FIGURES = {
+    "succ@1": "Succ@1",
+    "succ@3": "Succ@3",
+    "rk@3": "RK@3",
+    "reworded_succ@1": "Reworded",
+    "er_roc": "ER_roc",
+    "rk_roc": "RK_roc",
+}
+
+
+class EditorScores(NamedTuple):
+    split: str
+    edits: int
+    protocol: str
+    figures: dict[str, tuple[float | None, float | None]]  # by title: the value and its standard error
+    ms_per_edit: float
+    is_current: bool  # whether they were measured on the model that the run now holds
+
+
+class StoredEditor(NamedTuple):
+    name: str
+    curves: Curves
+    scores: list[EditorScores]
+
+
+def curves(folder: Path) -> Curves:
+    """The metrics that the latest training in a run's or an editor's folder logged."""
+    logs = folder.glob(f"{runs.LOGS}/version_*/metrics.csv")
+    # By length first, so that version 10 follows version 9.
+    latest = max(logs, key=lambda path: (len(path.parent.name), path), default=None)
+    found: Curves = {}
+    if latest is not None:
+        with runs.reporting_damage(folder), latest.open(encoding="utf-8", newline="") as file:
+            # A kill can cut the last line short.
+            for row in csv.DictReader(line for line in file if line.endswith("\n")):
+                for metric, value in row.items():
+                    if value:
+                        found.setdefault(metric, {})[int(row["step"])] = float(value)
+    return found
+
+
+def editors(run: Path, model: LinkPredictor) -> list[StoredEditor]:
+    """Those that have curves or scores."""
+    found, fingerprint = [], cache(model.fingerprint)  # which reads every weight
+    for folder in sorted(run.glob("editors/*/")):
+        with runs.reporting_damage(run):
+            paths = [path for split in ("test", "valid") if (path := folder / f"{split}.json").is_file()]
+            scores = [_scores(json.loads(path.read_bytes()), fingerprint()) for path in paths]
+        found.append(StoredEditor(folder.name, curves(folder), scores))
+    return [editor for editor in found if editor.curves or editor.scores]
+
+
+def edits(model: LinkPredictor) -> list[dict[str, Any]]:
+    """The log's records, oldest first."""
+    return list(model.revision.log) if isinstance(model, EditablePredictor) else []
+
+
+def _scores(report: dict[str, Any], fingerprint: str) -> EditorScores:
+    def number(value: Any) -> float | None:
+        return None if value is None else float(value)
+
+    errors = report["standard_errors"]
+    return EditorScores(
+        report["split"],
+        int(report["edits"]),
+        report["protocol"],
+        {title: (number(report[key]), number(errors.get(key))) for key, title in _EDITING_FIGURES.items()},
+        float(report["ms_per_edit"]),
+        report["base_model_hash"] == fingerprint,
+    )
