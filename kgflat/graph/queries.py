@@ -15,6 +15,7 @@ from kgflat.graph.graph import Graph, fact_values
 
 DIRECTIONS = ("tail", "head")
 _FIELDS = ("head", "relation", "tail", "time")
+_KEY_BOUND = 2**63 - 1
 
 
 def encode_query(graph: Graph, query: Mapping[str, Any] | Sequence[Any]) -> tuple[int, int, int]:
@@ -54,7 +55,10 @@ def examples_of(facts: np.ndarray, directions: Sequence[str] = DIRECTIONS) -> np
     """Turn facts `[facts, 4]` into rows (entity, directed relation, tick, answer), a direction at a time."""
     head, relation, tail, tick = facts.T
     columns = {"tail": (head, 2 * relation, tick, tail), "head": (tail, 2 * relation + 1, tick, head)}
-    return np.concatenate([np.stack(columns[direction], axis=1) for direction in directions])
+    examples = np.empty((len(directions), len(facts), 4), dtype=facts.dtype)
+    for part, direction in zip(examples, directions, strict=True):
+        np.stack(columns[direction], axis=1, out=part)
+    return examples.reshape(-1, 4)
 
 
 def facts_of(examples: np.ndarray) -> np.ndarray:
@@ -72,26 +76,26 @@ def turned(examples: np.ndarray) -> np.ndarray:
 
 def among(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Whether each row equals one of `others`, `[rows]`."""
-    both = np.concatenate([others, rows])
-    order = np.lexsort(both.T[::-1])  # stable, so a run of equal rows starts with any of `others` in it
-    starts = _starts_run(both[order])
-    found = np.empty(len(both), dtype=bool)
-    found[order] = (order[starts] < len(others))[starts.cumsum() - 1]
-    return found[len(others) :]
+    keys = _keys(np.concatenate([others, rows]))
+    theirs, own = np.append(np.sort(keys[: len(others)]), _KEY_BOUND), keys[len(others) :]
+    order = own.argsort()  # sorted keys are looked up many times faster
+    found = np.empty(len(rows), dtype=bool)
+    found[order] = theirs[theirs.searchsorted(own[order])] == own[order]
+    return found
 
 
 def firsts(rows: np.ndarray) -> np.ndarray:
     """Whether each row is the first of those equal to it, `[rows]`."""
-    order = np.lexsort(rows.T[::-1])
-    first = np.empty(len(rows), dtype=bool)
-    first[order] = _starts_run(rows[order])
+    order, starts = _sorted(rows)
+    first = np.zeros(len(rows), dtype=bool)
+    first[np.minimum.reduceat(order, np.flatnonzero(starts))] = True
     return first
 
 
 def distinct(rows: np.ndarray) -> np.ndarray:
-    """Sort rows and drop repeats, several times faster than `np.unique(axis=0)`."""
-    rows = rows[np.lexsort(rows.T[::-1])]
-    return rows[_starts_run(rows)]
+    """Sort rows and drop repeats, many times faster than `np.unique(axis=0)`."""
+    order, starts = _sorted(rows)
+    return rows.take(order[starts], axis=0)
 
 
 def sample(rows: np.ndarray, limit: int | None, seed: int) -> np.ndarray:
@@ -99,10 +103,29 @@ def sample(rows: np.ndarray, limit: int | None, seed: int) -> np.ndarray:
     return rows[np.sort(np.random.default_rng(seed).permutation(len(rows))[:limit])]
 
 
-def _starts_run(rows: np.ndarray) -> np.ndarray:
-    starts = np.ones(len(rows), dtype=bool)
-    starts[1:] = (rows[1:] != rows[:-1]).any(axis=1)
-    return starts
+def _sorted(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An order that sorts rows, and in that order whether each differs from the one before."""
+    keys = _keys(rows)
+    order = keys.argsort()
+    return order, np.diff(keys[order], prepend=-1) > 0
+
+
+def _keys(rows: np.ndarray) -> np.ndarray:
+    """A number from zero for each row of integers, which sorts as the row does and far faster."""
+    keys, bound = np.zeros(len(rows), dtype=np.int64), 1
+    for index in range(rows.shape[1] if len(rows) else 0):
+        column = rows[:, index].astype(np.int64)
+        least = int(column.min())
+        width = int(column.max()) - least + 1
+        if bound * width > _KEY_BOUND:
+            # Their ranks sort alike, and are fewer than the rows.
+            keys, column = (np.unique(values, return_inverse=True)[1] for values in (keys, column))
+            bound, least, width = int(keys.max()) + 1, 0, int(column.max()) + 1
+        column -= least
+        keys *= width
+        keys += column
+        bound *= width
+    return keys
 
 
 def _runs(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -122,13 +145,14 @@ class Examples:
     @classmethod
     def group(cls, rows: np.ndarray, max_answers: int | None = None) -> "Examples":
         """Group rows `[examples, 4]`. A query with more than `max_answers` answers is repeated."""
-        order = np.lexsort(rows[:, :3].T[::-1])
-        rows = rows[order]
-        starts = _starts_run(rows[:, :3])
+        order, starts = _sorted(rows[:, :3])
+        # A query's answers keep their order. Two quick sorts take far less than one stable sort.
+        order = np.sort(starts.cumsum() * len(rows) + order) % max(1, len(rows))
         if max_answers is not None:
             place_in_query = np.arange(len(rows)) - np.flatnonzero(starts)[starts.cumsum() - 1]
             starts = place_in_query % max_answers == 0
-        return cls(rows[starts, :3], np.append(np.flatnonzero(starts), len(rows)), rows[:, 3], order)
+        offsets = np.append(np.flatnonzero(starts), len(rows))
+        return cls(rows[order[starts], :3], offsets, rows[order, 3], order)
 
     @classmethod
     def singly(cls, rows: np.ndarray) -> "Examples":
