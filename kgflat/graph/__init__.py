@@ -6,6 +6,7 @@ from kgflat.graph.edits import EditSet
 from kgflat.graph.graph import SPLITS, Graph
 from kgflat.graph.inspection import inspect_graph
 from kgflat.graph.loading import GraphSource, load_graph
+from kgflat.graph.options import ReadOptions
 from kgflat.graph.readers.published import is_published, read_published, write_published
 from kgflat.graph.storage import read_saved_graph, save_graph
 from kgflat.graph.timeline import Timeline
@@ -16,6 +17,7 @@ __all__ = [
     "EditSet",
     "Graph",
     "GraphSource",
+    "ReadOptions",
     "Timeline",
     "download",
     "inspect_graph",

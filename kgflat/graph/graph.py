@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from kgflat.graph.timeline import Time, Timeline
 SPLITS = ("train", "valid", "test")
 
 Facts: TypeAlias = NDArray[np.int64]  # [facts, 4]: head, relation, tail, tick
+TextField: TypeAlias = Literal["entity_names", "entity_descriptions", "relation_names"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,7 +70,7 @@ class Graph:
         return facts
 
     def facts(self, split: str) -> list[tuple[str, ...]]:
-        """(head, relation, tail) in the user's ids, followed by the time on a temporal graph."""
+        """(head, relation, tail) in the user's ids, and on a temporal graph the time, or "" for none."""
         heads, relations, tails, ticks = self.split(split).T.tolist()
         columns = [
             [self.entities[head] for head in heads],
@@ -89,12 +90,17 @@ class Graph:
         return self._relation_lookup.index(id_or_name)
 
     def tick(self, time: Time | None) -> int:
-        """The tick of any valid time. A static graph takes only None, whose tick is 0."""
+        """The tick of any valid time. A static graph takes only None, whose tick is 0.
+
+        A graph with undated facts takes None too, for their tick.
+        """
         if self.timeline is None:
             if time is not None:
                 raise KGFlatError(f"the graph {self.name!r} has no times, but got the time {str(time)!r}")
             return 0
         if time is None:
+            if self.timeline.undated is not None:
+                return self.timeline.undated
             example = self.timeline.format(int(self.train[0, 3]))
             raise KGFlatError(f"the graph {self.name!r} is temporal: give a time, such as {example}")
         return self.timeline.parse(time)
@@ -121,7 +127,9 @@ class Graph:
         sizes = [len(self.split(split)) for split in SPLITS]
         digest = hashlib.sha256(json.dumps([texts, sizes]).encode())
         for split in SPLITS:
-            digest.update(self.split(split).astype("<i8").tobytes())
+            digest.update(self.split(split).astype("<i8", copy=False).ravel().data)
+        if self.timeline and self.timeline.undated is not None:
+            digest.update(b"undated %d" % self.timeline.undated)
         return digest.hexdigest()
 
     @cached_property

@@ -26,6 +26,9 @@ _OVERLAP_LABELS = {
 
 def inspect_graph(graph: Graph) -> dict[str, Any]:
     """Sizes, relation cardinalities, shared names and overlap between splits, ready for JSON."""
+    from kgflat.graph.overlap import describe_overlap  # which imports polars
+
+    overlap = describe_overlap(graph)
     relations = _describe_relations(graph)
     cardinalities = Counter(relation["cardinality"] for relation in relations)
     return {
@@ -39,7 +42,11 @@ def inspect_graph(graph: Graph) -> dict[str, Any]:
         "cardinalities": {cardinality: cardinalities[cardinality] for cardinality in _CARDINALITIES},
         "by_relation": relations,
         "shared_names": _describe_shared_names(graph),
-        "overlap": _describe_overlap(graph),
+        "overlap": overlap,
+        "mirrored_share": {
+            kind: overlap["test"][key] / len(graph.test) if len(graph.test) else None
+            for kind, key in (("same_relation", "mirrored_in_train"), ("any_relation", "reversed_in_train"))
+        },
     }
 
 
@@ -50,27 +57,24 @@ def _all_facts(graph: Graph) -> Facts:
 def _describe_times(graph: Graph) -> dict[str, Any] | None:
     if graph.timeline is None:
         return None
-    ticks = np.unique(_all_facts(graph)[:, 3]).tolist()
+    every = _all_facts(graph)[:, 3]
+    dated = every[every != graph.timeline.undated]
+    ticks = np.unique(dated).tolist()
     first, last = graph.timeline.format(ticks[0]), graph.timeline.format(ticks[-1])
-    return {"distinct": len(ticks), "first": first, "last": last}
+    return {"distinct": len(ticks), "first": first, "last": last, "undated": len(every) - len(dated)}
 
 
 def _describe_relations(graph: Graph) -> list[dict[str, Any]]:
     """Cardinalities count the distinct triples of all splits, whatever their times."""
-    facts = _all_facts(graph)
+    from kgflat.graph.overlap import count_distinct
 
-    def count_distinct(columns: list[int]) -> list[int]:
-        """Per relation, its distinct combinations of these columns."""
-        rows = facts[:, [1, *columns]]
-        rows = rows[np.lexsort(rows.T)]
-        is_first = np.append(True, (rows[1:] != rows[:-1]).any(axis=1))
-        return count_relations(rows[is_first, 0])
+    facts = _all_facts(graph)
 
     def count_relations(relations: Facts) -> list[int]:
         counts: list[int] = np.bincount(relations, minlength=len(graph.relations)).tolist()
         return counts
 
-    pairs, heads, tails = count_distinct([0, 2]), count_distinct([0]), count_distinct([2])
+    pairs, heads, tails = (count_distinct(facts, ends, len(graph.relations)) for ends in ([0, 2], [0], [2]))
     sizes = {split: count_relations(graph.split(split)[:, 1]) for split in SPLITS}
     described = []
     for index, relation in enumerate(graph.relations):
@@ -104,32 +108,6 @@ def _describe_shared_names(graph: Graph) -> dict[str, Any]:
     }
 
 
-def _describe_overlap(graph: Graph) -> dict[str, dict[str, int]]:
-    """Two facts are the same, or mirror each other, only if their times agree too."""
-    rows = {split: list(zip(*graph.split(split).T.tolist(), strict=True)) for split in SPLITS}
-    distinct = {split: set(rows[split]) for split in SPLITS}
-    overlap = {split: {"duplicates": len(rows[split]) - len(distinct[split])} for split in SPLITS}
-    train = distinct["train"]
-    linked = {(head, tail, tick) for head, _, tail, tick in train}
-    for split in ("valid", "test"):
-        facts = graph.split(split)
-        entities, relations = facts[:, [0, 2]], facts[:, 1]
-        entity_is_unseen = ~np.isin(entities, graph.train[:, [0, 2]])  # [facts, 2]
-        relation_is_unseen = ~np.isin(relations, graph.train[:, 1])  # [facts]
-        overlap[split] |= {
-            "in_train": sum(fact in train for fact in rows[split]),
-            "mirrored_in_train": sum(
-                (tail, relation, head, tick) in train for head, relation, tail, tick in rows[split]
-            ),
-            "reversed_in_train": sum((tail, head, tick) in linked for head, _, tail, tick in rows[split]),
-            "unseen_entities": len(np.unique(entities[entity_is_unseen])),
-            "unseen_relations": len(np.unique(relations[relation_is_unseen])),
-            "facts_with_unseen": int((entity_is_unseen.any(axis=1) | relation_is_unseen).sum()),
-        }
-    overlap["test"]["in_valid"] = sum(fact in distinct["valid"] for fact in rows["test"])
-    return overlap
-
-
 def render(report: dict[str, Any]) -> str:
     """An `inspect_graph` report as plain text for `print`, with control characters escaped."""
     sections = (_summary, _overlap_table, _shared_name_list, _relation_table)
@@ -139,6 +117,8 @@ def render(report: dict[str, Any]) -> str:
 def _summary(report: dict[str, Any]) -> list[str]:
     times = report["times"]
     span = f"{times['distinct']:,}, from {times['first']} to {times['last']}" if times else "none"
+    if times and times["undated"]:
+        span += f"; {times['undated']:,} facts have none"
     cardinalities = ", ".join(f"{kind}: {count}" for kind, count in report["cardinalities"].items())
     facts = ", ".join(f"{count:,} {split}" for split, count in report["facts"].items())
     return [
@@ -157,7 +137,13 @@ def _overlap_table(report: dict[str, Any]) -> list[str]:
         [*(f"{counts[key]:,}" if key in counts else "-" for counts in splits), label]
         for key, label in _OVERLAP_LABELS.items()
     ]
-    return align([[*SPLITS, "Overlap"], *rows])
+    lines = align([[*SPLITS, "Overlap"], *rows])
+    if report["facts"]["test"]:
+        same, other = report["mirrored_share"].values()
+        lines.append(
+            f"Test facts mirrored in training: {same:.1%} under the same relation, {other:.1%} under any"
+        )
+    return lines
 
 
 def _shared_name_list(report: dict[str, Any]) -> list[str]:

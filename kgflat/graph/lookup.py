@@ -29,8 +29,9 @@ class Lookup:
 
     def index(self, id_or_name: object) -> int:
         text = str(id_or_name).strip()
-        if text in self._index_by_id:
-            return self._index_by_id[text]
+        for spelling in (text, unicodedata.normalize("NFC", text)):
+            if spelling in self._index_by_id:
+                return self._index_by_id[spelling]
         any_case = sorted(index for (index,) in self._indices_by_name.get(name_key(text), []))
         matches: list[int] = [index for index in any_case if self._names[index] == text] or any_case
         if not matches:

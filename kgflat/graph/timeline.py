@@ -34,6 +34,7 @@ class Timeline:
     """
 
     form: TimeForm
+    undated: int | None = None  # the tick of the facts that have no time, which is written as ""
 
     @classmethod
     def for_time(cls, time: Time) -> "Timeline":
@@ -51,6 +52,8 @@ class Timeline:
     def parse(self, value: Time) -> int:
         """The tick of any valid time, whether or not a fact has it."""
         text = str(value).strip()
+        if not text and self.undated is not None:
+            return self.undated
         with suppress(ValueError):  # an unknown month, or a day that its month lacks
             if self.form == "integer":
                 if _INTEGER.fullmatch(text):
@@ -64,6 +67,8 @@ class Timeline:
 
     def format(self, tick: int) -> str:
         """The text that `parse` maps to this tick."""
+        if tick == self.undated:
+            return ""
         if self.form == "integer":
             return str(tick)
         day = datetime.date.fromordinal(tick)

@@ -67,6 +67,19 @@ def test_a_failed_download_leaves_nothing_that_loads_and_can_be_resumed(served, 
     assert load_graph("UMLS").entity_names == ("Ada", "b")
 
 
+def test_a_connection_that_breaks_is_named(tmp_path, monkeypatch):
+    def hang_up(self):
+        self.send_response(200)
+        self.send_header("Content-Length", "1000")
+        self.end_headers()
+        self.wfile.write(b"a\t")
+
+    monkeypatch.setattr(QuietHandler, "do_GET", hang_up)
+    with pytest.raises(KGFlatError, match=r"cannot download http://127.*without a network"):
+        load_graph("UMLS")
+    assert not list((tmp_path / "data" / "UMLS").iterdir())
+
+
 def test_a_complete_folder_is_used_without_checksums(make_folder):
     make_folder(FILES | {"entity2text.txt": "a\tMine\n"}, "data/UMLS")
     assert load_graph("UMLS").entity_names == ("Mine", "b")

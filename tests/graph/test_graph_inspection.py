@@ -42,6 +42,8 @@ def test_overlap_and_shared_names(make_folder):
     assert report["shared_names"]["most_shared"] == [{"name": "Paris", "entities": ["a", "c"]}]
     assert report["by_relation"][-1]["cardinality"] is None
     assert "Paris: a; c" in render(report)
+    assert report["mirrored_share"] == {"same_relation": 1 / 7, "any_relation": 2 / 7}
+    assert "14.3% under the same relation, 28.6% under any" in render(report)
 
 
 def test_facts_at_other_times_do_not_overlap(make_folder):

@@ -49,7 +49,7 @@ def test_both_layouts_give_the_same_graph(make_folder, caplog, files, saved):
     assert graph.facts("valid") == [("c", "likes", "a")]
     assert graph.test.shape == (0, 4)
     assert (graph.name, graph.timeline, graph.directions) == ("graph", None, ("tail", "head"))
-    assert not caplog.text
+    assert all("duplicates" in line or "training lacks" in line for line in caplog.messages)
 
 
 def test_kgs2s_times(make_folder):
@@ -80,6 +80,7 @@ def test_ids_stay_text(make_folder):
         "head\trelation\ttail\na\tr\tb\n",
         "Subject\tPredicate\tObject\na\tr\tb\n",
         "head_id\ttail_id\trelation_type\na\tb\tr\n",
+        "entity1\tentity2\trelation\na\tb\tr\n",
         "s\tp\to\na\tr\tb\n",
         "a \t r\tb\t\t\n",
     ],
@@ -88,18 +89,26 @@ def test_headers_and_padding_are_not_data(make_folder, text):
     assert load_graph(make_folder({"train.tsv": text})).facts("train") == [("a", "r", "b")]
 
 
-def test_single_letter_ids_are_not_a_header():
-    assert load_graph([("s", "r", "t")]).facts("train") == [("s", "r", "t")]
+@pytest.mark.parametrize("text", ["s r t", "e1 r e2", "e1 r e2, e2 r e3", "a r b, e1 p e2", "a r b, h r t"])
+def test_a_toy_graphs_ids_are_not_a_header(text):
+    facts = [tuple(fact.split()) for fact in text.split(", ")]
+    assert load_graph(facts).facts("train") == facts
 
 
 @pytest.mark.parametrize(
     ("files", "warning"),
     [
-        ({"train.tsv": "drug\teffect\tgene\n" + TRAIN}, "line 1: read ('drug', 'effect', 'gene') as a fact"),
         ({"train.tsv": TRAIN, "entity2text.txt": "a\tAda\nzz\tZed\n"}, "line 2: 'zz' is not in any fact"),
-        ({"train.tsv": "head\trelation\tvalue\na\tr\tb\n"}, "if it is a header"),
-        ({"train.tsv": '"a"\t"r"\t"b"\n'}, "line 1: every value is quoted"),
-        ({"train.tsv": "a\tr\tb\t1\nb\tr\ta\t-1\n"}, "if these are labels"),
+        ({"train.tsv": TRAIN, "entity2text.txt": "\n"}, "entity2text.txt holds no texts"),
+        ({"train.tsv": TRAIN}, "1 facts repeat an earlier one"),
+        ({"train.tsv": TRAIN, "test.tsv": "a\tknows\tc\n"}, "1 test facts are also in training"),
+        ({"train.tsv": TRAIN, "test.tsv": "a\tknows\tnew\n"}, "1 test facts have an entity or a relation"),
+        ({"train.tsv": TRAIN + "a\tKnows\tb\n"}, "'Knows' and 'knows' look alike"),
+        ({"train.tsv": "My facts\n\n" + TRAIN}, "line 1: skipped the title 'My facts'"),
+        ({"train.tsv": "head\trelation\ttail\tweight\na\tr\tb\t3\n"}, "ignored the extra columns 'weight'"),
+        ({"train.tsv": "a\tr\tb\t2014-05-13T10:30:00Z\n"}, "line 1: times of day are dropped"),
+        ({"train.tsv": "a\tr\tb\t2014\nb\tr\ta\t\n"}, "line 2: no time is given"),
+        ({"train.tsv": "a\tr\tb\t41762\n"}, "if a spreadsheet made them of dates"),
     ],
 )
 def test_doubtful_input_is_not_read_silently(make_folder, caplog, files, warning):
@@ -113,19 +122,17 @@ def test_doubtful_input_is_not_read_silently(make_folder, caplog, files, warning
         ({}, "holds no graph"),
         ({"train.tsv": "\n", "test.tsv": TRAIN}, "no training facts"),
         ({"train.tsv": "head\trelation\ttail\n"}, "no training facts"),
-        ({"train.tsv": "a\tr\tb\n\na\tr\n"}, "train.tsv, line 3: expected 3 tab-separated columns"),
-        ({"train.tsv": "a,r,b\n"}, "line 1: expected 3 tab-separated columns, or 4 with a time"),
-        ({"train.tsv": "head\trelation\ttime\na\tr\t2014\n"}, "line 1: the header"),
+        ({"train.tsv": "a\tr\tb\n\na\tr\n"}, "train.tsv, line 3: expected 3 columns"),
+        ({"train.tsv": "New York,United States\n"}, "line 1: expected 3 columns, but found 2"),
+        ({"train.tsv": "head\trelation\ttime\na\tr\t2014\n"}, "line 1: 'head', 'relation', 'time' look like"),
         ({"train.tsv": "a\t\tb\n"}, "line 1: the relation is missing"),
-        ({"train.tsv": "a\tr\tb\t0.93\n"}, "line 1: '0.93' is not a time"),
         ({"train.tsv": "a\tr\tb\t2014\na\tr\tb\t2014-05-13\n"}, "line 2: '2014-05-13' is not a time"),
-        ({"train.tsv": "head\trelation\ttail\tweight\na\tr\tb\t3\n"}, "line 1: the column 'weight'"),
         ({"train.tsv": "head\trelation\ttail\na\tr\tb\n" * 2}, "line 3: the header is repeated"),
-        ({"train.tsv": TRAIN, "test.tsv": "a\tr\tb\t1\n"}, "test.tsv, line 1: found 4 columns"),
+        ({"train.tsv": TRAIN, "test.tsv": "a\tr\tb\t2014\n"}, "test.tsv, line 1: found 4 columns"),
         ({"train.tsv": "a\tr\tb\nZürich\tr\tb\n".encode("cp1252")}, "line 2: this is not UTF-8"),
         ({"train.tsv": TRAIN.encode("utf-16-le")}, "save the file as UTF-8"),
         ({"train.tsv": TRAIN, "dev.tsv": TRAIN, "valid.txt": TRAIN}, "both dev.tsv and valid.txt"),
-        ({"train.tsv": TRAIN, "test.csv": "a,r,b\n"}, "test.csv: save it as tab-separated text"),
+        ({"train.tsv": TRAIN, "test.xlsx": "PK"}, "test.xlsx: save it as TSV, CSV"),
         (KG_BERT | {"dev.tsv": "a\tknows\tzz\n"}, "dev.tsv, line 1: 'zz' is not listed in entities.txt"),
         (KG_BERT | {"entity2text.txt": "a\tAda\na\tAnn\n"}, "line 2: 'a' is already on line 1"),
         (KG_BERT | {"entity2text.txt": "a Ada\n"}, "entity2text.txt, line 1: expected 2"),
@@ -155,9 +162,12 @@ def test_frame_columns_are_taken_by_name():
     [
         ([], "no training facts"),
         (["abc"], "row 0: a fact is"),
-        ([("a", "r", "b"), ("a", "r", "b", 2014)], "row 1: .* has 4 values"),
+        ([("a", "r", "b"), ("a", "r")], "row 1: expected 3 columns"),
         ([("a", "r", float("nan"))], "row 0: the tail is missing"),
-        ([("a", "r", "b", 0.93)], "row 0: '0.93' is not a time"),
+        ([("a", "r", "b", 1), ("b", "r", "a", -1)], "row 0: .* could be times or scores"),
+        ([("a", "r", ["b"])], "row 0: the tail is a list"),
+        ([("a", "r", "\ud800")], "not valid Unicode"),
+        ({"a": "b"}, "cannot load a graph from dict"),
         (pl.DataFrame({"x": ["a", None], "y": ["r", "r"], "z": ["b", "c"]}), "row 1: the head is missing"),
         (pl.DataFrame({"x": ["a"], "y": ["b"]}), "needs the columns"),
         (pl.DataFrame(schema=["x", "y", "z"]), "no training facts"),

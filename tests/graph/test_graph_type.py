@@ -1,6 +1,7 @@
 import copy
 import dataclasses
 import datetime
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -144,9 +145,35 @@ def test_a_damaged_saved_graph_is_refused(graph, tmp_path, file, content, messag
         read_saved_graph(tmp_path)
 
 
+@pytest.mark.parametrize("change", [{"entity_names": ("one",)}, {"test": np.array([[0, 0, 6, 0]])}])
+def test_a_saved_graph_whose_parts_disagree_is_refused(graph, tmp_path, change):
+    save_graph(dataclasses.replace(graph, **change), tmp_path)
+    with pytest.raises(KGFlatError, match="cannot read the graph saved in"):
+        read_saved_graph(tmp_path)
+
+
+def test_version_2_holds_undated_facts(tmp_path):
+    graph = load_graph([("a", "r", "b", 2001), ("b", "r", "a", None)])
+    save_graph(graph, tmp_path)
+    assert json.loads((tmp_path / "graph.json").read_text()) == {
+        "format_version": 2,
+        "undated": 2000,
+        "name": "facts",
+        "timeline": "integer",
+        "entities": ["a", "b"],
+        "entity_names": ["a", "b"],
+        "entity_descriptions": ["", ""],
+        "relations": ["r"],
+        "relation_names": ["r"],
+        "directions": ["tail", "head"],
+    }
+    assert read_saved_graph(tmp_path).facts("train") == [("a", "r", "b", "2001"), ("b", "r", "a", "")]
+    assert graph.content_hash != load_graph([("a", "r", "b", 2001), ("b", "r", "a", 2000)]).content_hash
+
+
 def test_loading_a_graph_imports_nothing_heavy():
     code = (
-        "import sys, kgflat.graph; kgflat.graph.load_graph('world');"
-        "assert not {'torch', 'pooch', 'polars', 'rapidfuzz'} & set(sys.modules)"
+        "import sys, kgflat.graph; assert 'polars' not in sys.modules; kgflat.graph.load_graph('world');"
+        "assert not {'torch', 'pooch', 'pandas', 'pyoxigraph', 'rapidfuzz'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])

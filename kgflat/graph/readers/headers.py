@@ -1,82 +1,109 @@
-"""Tells a row of column names from a fact."""
+"""Tells titles and a row of column names from the rows below."""
 
 import logging
-import re
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import and_
 
 from kgflat.errors import KGFlatError
-from kgflat.graph.readers.table import Table
+from kgflat.graph.options import ReadOptions, set_option
+from kgflat.graph.readers.column_names import candidates, plain, role
+from kgflat.graph.readers.table import Table, excerpt
 
 logger = logging.getLogger(__name__)
 
-_COLUMN_NAMES = (
-    {"head", "h", "subject", "subj", "s", "source", "src", "from", "entity1", "e1", "node1"},
-    {"relation", "r", "rel", "relationship", "predicate", "pred", "p", "property", "edge", "type", "label"},
-    {"tail", "t", "object", "obj", "o", "target", "dst", "destination", "to", "entity2", "e2", "node2"},
-    {"time", "timestamp", "ts", "date", "day", "year"},
-)
-_QUALIFIER = re.compile(r"(?<=.)(entity|node|type|label|name)?(id)?$")  # as in head_id or relation_type
+_SEARCHED_ROWS = 30
+_LETTER_HEADERS = ("hrt", "htr", "spo", "sro")
 
 
-def _role(name: str) -> int | None:
-    """0 for a name of the head column, 1 for the relation, 2 for the tail and 3 for the time."""
-    word = _QUALIFIER.sub("", re.sub(r"[\W_]", "", name.casefold()))
-    return next((role for role, names in enumerate(_COLUMN_NAMES) if word in names), None)
+def below_header(table: Table, options: ReadOptions, first_number: int) -> Table:
+    """The rows of facts, labelled by their header if they have one. Rows are numbered from `first_number`."""
+    if table.labels is not None or options.header == 0 or not len(table):
+        return table
+    if options.header is not None:
+        row = table.numbers.index_of(options.header - 1 + first_number)
+        if row is None:
+            raise KGFlatError(f"{table.place} {options.header} is empty, so it cannot be the header")
+        return cut_header(table, row)
+    row = find_row(table, lambda cells: _is_header(cells, options.wanted_columns))
+    if row is None or _is_toy_fact(table, row):
+        return _without_titles(table, find_row(table, lambda cells: _count_filled(cells) > 1) or 0)
+    if all(_count_filled(table.row(above)) < 3 for above in range(row)):
+        return cut_header(table, row)
+    if not any(map(_is_column_word, table.row(row))):
+        return table
+    raise table.error(
+        row,
+        "this looks like a header, but rows above it look like facts; to skip those,"
+        f" {set_option('header', str(table.numbers[row] + 1 - first_number))}, or to 0 if this is a fact",
+    )
+
+
+def find_row(table: Table, fits: Callable[[list[str]], bool]) -> int | None:
+    return next((row for row in range(min(len(table), _SEARCHED_ROWS)) if fits(table.row(row))), None)
+
+
+def cut_header(table: Table, row: int) -> Table:
+    labels = table.row(row)
+    rows = replace(_without_titles(table, row).from_row(1), labels=labels)
+    repeats = (column == label for column, label in zip(rows.columns, labels, strict=True) if label)
+    rows.refuse(reduce(and_, repeats), lambda _: "the header is repeated here; remove this line")
+    return rows
+
+
+def _without_titles(table: Table, count: int) -> Table:
+    if count:
+        title = excerpt(" ".join(filter(None, table.row(0))))
+        more = f", and {count - 1} more rows below it" if count > 1 else ""
+        logger.warning("%s: skipped the title %s%s", table.where(0), title, more)
+    return table.from_row(count)
+
+
+def _count_filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
 
 
 def _is_column_word(name: str) -> bool:
-    return len(name) > 1 and _role(name) is not None
+    """Toy graphs have ids such as h, e1 and node2."""
+    return len(name) > 1 and not name[-1].isdecimal() and role(name) is not None
 
 
-def named_columns(names: Sequence[str], place: str) -> list[int] | None:
-    """Where head, relation, tail and any time are, or None if `names` are not column names."""
-    roles = [_role(name) for name in names]
-    if any(roles.count(role) != 1 for role in range(3)):
-        return None
-    columns = [roles.index(role) for role in range(4) if role in roles]
-    if others := [name for column, name in enumerate(names) if column not in columns]:
-        raise KGFlatError(
-            f"{place}: the column {others[0]!r} is not head, relation, tail or time;"
-            " remove it, or name it 'time' if it holds times"
-        )
-    return columns
+def _is_toy_fact(table: Table, row: int) -> bool:
+    """Whether a row such as (e1, r, e2) is alone, or has a value of another row."""
+    cells = list(filter(None, table.row(row)))
+    if not any(cell[-1].isdecimal() and role(cell) is not None for cell in cells):
+        return False
+    return len(table) == 1 or sum(column.is_in(cells).sum() for column in table.columns) > len(cells)
 
 
-def without_header(facts: Table) -> Table:
-    """Drops a first row of column names, and puts the columns in the order that facts have."""
-    first = facts.row(0)
+def _is_header(cells: Sequence[str], wanted: Sequence[str]) -> bool:
+    if named := [plain(name) for name in wanted if not name.isdecimal()]:
+        return set(named) <= set(map(plain, cells))
+    found = candidates(cells)[:3]
+    if not all(found) or any(cell[:1].isdecimal() for cell in cells):
+        return False
     # Single letters are common ids in toy graphs, so they name columns only in the usual orders.
-    if all(len(name) == 1 for name in first[:3]) and "".join(first[:3]).lower() not in ("hrt", "htr", "spo"):
-        return facts
-    if first[3:] and any(character.isdigit() for character in first[3]):
-        return facts
-    columns = named_columns(first, facts.where(0))
-    if columns is None:
-        if all(_is_column_word(name) for name in first):
-            raise facts.error(0, f"the header {first!r} must name a head, a relation and a tail column")
-        return facts
-    for row, cells in enumerate(zip(*facts.columns, strict=True)):
-        if row and list(cells) == first:
-            raise facts.error(row, "the header is repeated here; remove this line")
-    return facts.without_first_row().select(columns)
+    letters = "".join(cells[column] for column in sorted(columns[0] for columns in found)).lower()
+    return len(letters) > 3 or letters in _LETTER_HEADERS
 
 
-def warn_of_unknown_headers(tables: Collection[Table]) -> None:
-    """Column names that we do not know look like a fact which shares nothing with the others."""
-    relation_counts = Counter(relation for table in tables for relation in table.columns[1][1:])
-    relations_recur = max(relation_counts.values(), default=0) > 1
-    for table in filter(len, tables):
-        head, relation, tail = table.row(0)[:3]
-        known_names = sum(_is_column_word(name) for name in (head, relation, tail))
-        if not relations_recur and known_names < 2:
-            continue  # so few facts that a lone one is no surprise
-        if relation not in relation_counts and not any(
-            entity in other.columns[end][1:] for entity in (head, tail) for other in tables for end in (0, 2)
-        ):
-            logger.warning(
-                "%s: read %r as a fact, though it shares nothing with the others;"
-                " if it is a header, name the columns head, relation and tail",
-                table.where(0),
-                (head, relation, tail),
-            )
+def doubt_first_row(facts: Table, is_whole: bool) -> str | None:
+    """Why the first fact may be a header of unknown names. A part of a graph has many lone facts."""
+    if len(facts) < 2:
+        return None
+    (head, relation, tail), others = facts.row(0), facts.from_row(1)
+    heads, relations, tails = others.columns
+    if (relations == relation).any():
+        return None
+    shown = ", ".join(map(excerpt, (head, relation, tail)))
+    column_words = sum(map(_is_column_word, (head, relation, tail)))
+    if column_words > 1 or plain(relation) in ("relation", "predicate"):
+        return f"{shown} look like the names of columns"
+    has_numbers = any(name[0].isdecimal() for name in (head, relation, tail) if name)
+    if not is_whole or (has_numbers and (head, relation, tail) != ("0", "1", "2")):  # pandas' own labels
+        return None
+    is_lone = not (heads.is_in([head, tail]) | tails.is_in([head, tail])).any()
+    if is_lone and relations.n_unique() < len(others):
+        return f"{shown} occur in no other row, as in a header"
+    return None

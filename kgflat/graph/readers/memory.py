@@ -1,69 +1,92 @@
-"""Facts given in Python: tuples, or a pandas or polars DataFrame."""
+"""Facts given in Python. No library is imported to recognise its objects."""
 
-from collections.abc import Iterable
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import Any
+
+import numpy as np
+import polars as pl
 
 from kgflat.errors import KGFlatError
-from kgflat.graph.graph import Graph, fact_values
-from kgflat.graph.readers.assembly import assemble_training_facts
-from kgflat.graph.readers.headers import named_columns, warn_of_unknown_headers, without_header
-from kgflat.graph.readers.table import Table
+from kgflat.graph.graph import Graph
+from kgflat.graph.limits import require_within
+from kgflat.graph.options import ReadOptions
+from kgflat.graph.readers.assembly import assemble
+from kgflat.graph.readers.columns import fact_columns
+from kgflat.graph.readers.records import columns_of, text_column
+from kgflat.graph.readers.table import Table, excerpt
 
 _NAME = "facts"
+_PYKEEN_SPLITS = {"train": "training", "valid": "validation", "test": "testing"}
 
 
-@runtime_checkable
-class DataFrame(Protocol):
-    """What pandas and polars frames share, so that neither library need be imported."""
-
-    @property
-    def columns(self) -> Any: ...
-
-    def __getitem__(self, column: Any, /) -> Any: ...
+def is_pykeen_dataset(source: object) -> bool:
+    return hasattr(getattr(source, "training", None), "mapped_triples")
 
 
-def read_tuples(facts: Iterable[object]) -> Graph:
-    rows: list[tuple[Any, ...]] = []
-    for number, fact in enumerate(facts):
-        try:
-            rows.append(fact_values(fact))
-        except KGFlatError as error:
-            raise KGFlatError(f"row {number}: {error}") from None
-        if len(rows[-1]) != len(rows[0]):
+def read_pykeen_dataset(dataset: object, options: ReadOptions) -> Graph:
+    factories = {split: getattr(dataset, name, None) for split, name in _PYKEEN_SPLITS.items()}
+    splits = {split: _factory_facts(factory) for split, factory in factories.items() if factory is not None}
+    return assemble(_NAME, splits, options)
+
+
+def read_object(source: Any, options: ReadOptions) -> Graph:
+    """A DataFrame, a PyKEEN triples factory, or rows; with every fact in training."""
+    if isinstance(source, pl.LazyFrame):
+        source = source.collect()
+    if isinstance(source, Sized):
+        require_within("rows", len(source), type(source).__name__)
+    if hasattr(source, "mapped_triples"):
+        return assemble(_NAME, {"train": _factory_facts(source)}, options)
+    if hasattr(source, "columns"):
+        table = _frame_table(source)
+    elif isinstance(source, Iterable) and not isinstance(source, Mapping | bytes):
+        table = _rows_table(source)
+    else:
+        raise KGFlatError(
+            f"cannot load a graph from {type(source).__name__}: give a name, a path, a DataFrame or tuples"
+        )
+    return assemble(
+        _NAME, {"train": fact_columns(table.without_empty_rows(), options, is_typed=True)}, options
+    )
+
+
+def _rows_table(facts: Iterable[Any]) -> Table:
+    rows: list[Any] = []
+    # A set's order differs from run to run, and the split must not.
+    for number, fact in enumerate(sorted(facts, key=repr) if isinstance(facts, set | frozenset) else facts):
+        is_row = isinstance(fact, Sequence | np.ndarray | dict) and not isinstance(fact, str | bytes)
+        if not is_row or (rows and isinstance(fact, dict) != isinstance(rows[0], dict)):
             raise KGFlatError(
-                f"row {number}: {fact!r} has {len(rows[-1])} values, but row 0 has {len(rows[0])}"
+                f"row {number}: a fact is (head, relation, tail) or (head, relation, tail, time),"
+                f" not {excerpt(str(fact))}"
             )
-    if not rows:
-        raise KGFlatError("the graph is empty: it has no training facts")
-    return _assemble_unnamed_columns(_table("row", zip(*rows, strict=True)))
+        rows.append(fact)
+        require_within("rows", len(rows), "the facts")
+    return Table.of("row", *columns_of(rows, "the facts"))
 
 
-def read_frame(frame: DataFrame) -> Graph:
-    """Columns are taken by name if they have the usual names, and otherwise by position."""
-    labels = list(frame.columns)
-    if len(set(labels)) != len(labels) or len(labels) not in (3, 4):
+def _frame_table(frame: Any) -> Table:
+    labels = [str(label) for label in frame.columns]
+    require_within("columns", len(labels), "DataFrame")
+    if len(set(labels)) != len(labels) or len(labels) < 3:
         raise KGFlatError(
             f"a DataFrame needs the columns head, relation, tail and maybe time, but has {labels!r}"
         )
-    table = _table("DataFrame row", (frame[label].to_list() for label in labels))
-    if columns := named_columns([str(label) for label in labels], "DataFrame"):
-        return assemble_training_facts(_NAME, table.select(columns))
-    return _assemble_unnamed_columns(table)
+    found = (frame[label] for label in frame.columns)
+    columns = [text_column(column if isinstance(column, pl.Series) else column.to_list()) for column in found]
+    # The libraries' own labels say nothing, and the first row may then be a file's header.
+    is_unnamed = all(label.removeprefix("column_").isdecimal() for label in labels)
+    return Table.of("DataFrame row", columns, None if is_unnamed else labels)
 
 
-def _assemble_unnamed_columns(table: Table) -> Graph:
-    """The first row may be the header of a file that the user read as data."""
-    if len(table):
-        table = without_header(table)
-    warn_of_unknown_headers([table])
-    return assemble_training_facts(_NAME, table)
-
-
-def _table(place: str, columns: Iterable[Iterable[object]]) -> Table:
-    texts = [["" if _is_missing(value) else str(value).strip() for value in column] for column in columns]
-    return Table(place, range(len(texts[0])), texts)
-
-
-def _is_missing(value: object) -> bool:
-    """None, NaN, or pandas' NA and NaT, but never a string that spells one of them."""
-    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+def _factory_facts(factory: Any) -> Table:
+    """`mapped_triples` never holds the inverse triples that PyKEEN adds for training."""
+    numbers = np.asarray(factory.mapped_triples).reshape(-1, 3)
+    require_within("facts", len(numbers), "the triples factory")
+    columns = []
+    for column, mapping in enumerate(("entity_to_id", "relation_to_id", "entity_to_id")):
+        values = pl.Series(numbers[:, column])
+        if ids := getattr(factory, mapping, None):  # a CoreTriplesFactory has only numbers
+            values = values.replace_strict(list(ids.values()), text_column(ids), return_dtype=pl.String)
+        columns.append(text_column(values))
+    return Table.of("triple", columns)

@@ -1,30 +1,57 @@
-"""Columns of text that remember which line each row came from."""
+"""Columns of text that remember which line each row came from, and the reading of lines."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+import gzip
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kgflat.errors import KGFlatError
+from kgflat.graph.limits import LIMITS, require_within
+
+if TYPE_CHECKING:  # every command imports this module, and few need polars
+    import polars as pl
 
 _EXCERPT_WIDTH = 80
+_BLOCK_CHARACTERS = 1 << 20
 
 
 @dataclass(frozen=True)
 class Table:
-    """Row i was found at `f"{place} {numbers[i]}"`, as in "train.tsv, line 7"."""
+    """Row i was found at `f"{place} {numbers[i]}"`, as in "train.tsv, line 7".
+
+    An empty cell is "", and a cell past the end of a short row is null.
+    """
 
     place: str
-    numbers: Sequence[int]
-    columns: Sequence[Sequence[str]]
+    numbers: pl.Series
+    columns: Sequence[pl.Series]
+    labels: Sequence[str] | None = None  # where the format, or a header, names the columns
+
+    @classmethod
+    def of(cls, place: str, columns: Sequence[pl.Series], labels: Sequence[str] | None = None) -> Table:
+        """Numbers the rows from 0, as Python does."""
+        import polars as pl
+
+        return cls(place, pl.int_range(len(columns[0]) if columns else 0, eager=True), columns, labels)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
+    @property
+    def source(self) -> str:
+        """The place without its last word, as in "train.tsv"."""
+        return self.place.rpartition(" ")[0].removesuffix(",") or "the rows"
+
     def row(self, row: int) -> list[str]:
-        return [column[row] for column in self.columns]
+        return [column[row] or "" for column in self.columns]
 
     def where(self, row: int) -> str:
         return f"{self.place} {self.numbers[row]}"
@@ -32,66 +59,148 @@ class Table:
     def error(self, row: int, problem: str) -> KGFlatError:
         return KGFlatError(f"{self.where(row)}: {problem}")
 
-    def without_first_row(self) -> "Table":
-        return Table(self.place, self.numbers[1:], [column[1:] for column in self.columns])
+    def refuse(self, is_bad: pl.Series, problem: Callable[[int], str]) -> None:
+        """Raises for the first bad row, if there is one."""
+        if is_bad.any():
+            row = is_bad.arg_true()[0]
+            raise self.error(row, problem(row))
 
-    def select(self, columns: Sequence[int]) -> "Table":
-        return replace(self, columns=[self.columns[column] for column in columns])
+    def from_row(self, row: int) -> Table:
+        return replace(self, numbers=self.numbers[row:], columns=[column[row:] for column in self.columns])
 
-    def split(self, separator: str | None, width: int, expected: str) -> "Table":
-        """Cuts a table of whole lines into `width` stripped columns. None cuts at any whitespace.
+    def filter(self, keep: pl.Series) -> Table:
+        if keep.all():
+            return self
+        columns = [column.filter(keep) for column in self.columns]
+        return replace(self, numbers=self.numbers.filter(keep), columns=columns)
 
-        Quotes are ordinary characters: benchmark texts hold unbalanced ones.
-        """
+    def without_empty_rows(self) -> Table:
+        filled = self.numbers.is_null()
+        for column in self.columns:
+            filled |= is_filled(column)
+        return self.filter(filled)
+
+    def select(self, columns: Sequence[int]) -> Table:
+        labels = self.labels and [self.labels[column] for column in columns]
+        return replace(self, columns=[self.columns[column] for column in columns], labels=labels)
+
+    def cut(self, separator: str, width: int) -> Table:
+        """Cuts whole lines into `width` stripped columns, and one more for whatever follows."""
         (lines,) = self.columns
-        cells: list[str] = []
-        for row, line in enumerate(lines):
-            values = line.split(separator)
-            if len(values) != width:
-                # Spreadsheets leave empty cells after the last column.
-                if len(values) < width or "".join(values[width:]).strip():
-                    raise self.error(row, f"expected {expected}, but found {len(values)} in {excerpt(line)}")
-                del values[width:]
-            cells += values
-        if separator is not None:
-            cells = [cell.strip() for cell in cells]
-        return replace(self, columns=[cells[column::width] for column in range(width)])
+        columns = lines.str.splitn(separator, width + 1).struct.unnest().get_columns()
+        for index in range(width):
+            columns[index] = columns[index].str.strip_chars()
+        # Spreadsheets leave empty cells after the last column.
+        columns[width] = columns[width].str.replace_all(separator, " ", literal=True).str.strip_chars()
+        return replace(self, columns=columns)
+
+    def split(self, separator: str, width: int, expected: str) -> Table:
+        """Cuts whole lines into exactly `width` columns. Quotes are ordinary characters."""
+        table, (lines,) = self.cut(separator, width), self.columns
+        self.refuse(
+            table.columns[width - 1].is_null() | is_filled(table.columns[width]),
+            lambda row: (
+                f"expected {expected}, but found {lines[row].count(separator) + 1} in {excerpt(lines[row])}"
+            ),
+        )
+        return table.select(range(width))
 
     def require_unique(self, column: int) -> None:
-        first_rows: dict[str, int] = {}
-        for row, value in enumerate(self.columns[column]):
-            if (first := first_rows.setdefault(value, row)) != row:
-                raise self.error(row, f"{excerpt(value)} is already on line {self.numbers[first]}")
-
-    def look_up(self, column: int, known: Mapping[str, int], expected: str) -> NDArray[np.int64]:
-        """The number that `known` gives each of a column's values, [rows]."""
         values = self.columns[column]
-        try:
-            return np.fromiter(map(known.__getitem__, values), dtype=np.int64, count=len(values))
-        except KeyError as error:
-            (value,) = error.args
-            raise self.error(values.index(value), f"{excerpt(value)} is not {expected}") from None
+
+        def problem(row: int) -> str:
+            first = (values == values[row]).arg_true()[0]
+            return f"{excerpt(values[row])} is already on line {self.numbers[first]}"
+
+        self.refuse(~values.is_first_distinct(), problem)
+
+    def require_short(self, column: int, what: str) -> None:
+        """`what` is one of the limits."""
+        values = self.columns[column]
+        if (values.str.len_bytes() > LIMITS[what]).any():  # quicker than counting characters
+            longest = values.str.len_chars().arg_max() or 0
+            require_within(what, len(values[longest]), self.where(longest))
+
+    def look_up(self, column: int, known: pl.Series, expected: str) -> NDArray[np.int64]:
+        """Where each of a column's values is among the distinct values `known`, [rows]."""
+        values = self.columns[column]
+        found = positions(values, known)
+        self.refuse(found.is_null(), lambda row: f"{excerpt(values[row])} is not {expected}")
+        return found.to_numpy().astype(np.int64)
+
+
+def is_filled(column: pl.Series) -> pl.Series:
+    return (column.str.len_bytes() > 0).fill_null(False)
+
+
+def positions(values: pl.Series, known: pl.Series) -> pl.Series:
+    """Where each value is among the distinct values `known`, or null."""
+    numbered = known.to_frame("value").with_row_index()
+    return values.to_frame("value").join(numbered, on="value", how="left", maintain_order="left")["index"]
+
+
+@contextmanager
+def opened(path: Path, mode: str, **settings: Any) -> Iterator[IO[Any]]:
+    """A file that may be compressed. Failures to read it become one line."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, mode, **settings) as file:
+            yield file
+    except (OSError, EOFError, zlib.error) as error:
+        raise KGFlatError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _blocks(path: Path) -> Iterator[str]:
+    """A file's text, in pieces that end where a line does."""
+    lines = characters = 0
+    with opened(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+        require_within("characters in a file", path.stat().st_size // 4, path)
+        while block := file.read(min(_BLOCK_CHARACTERS, LIMITS["characters in a line"])):
+            block += file.readline(LIMITS["characters in a line"] + 1)
+            try:
+                block.encode()
+            except UnicodeEncodeError as error:
+                line = lines + block.count("\n", 0, error.start) + 1
+                raise KGFlatError(
+                    f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8"
+                ) from None
+            if "\0" in block:
+                line = lines + block.count("\n", 0, block.index("\0")) + 1
+                raise KGFlatError(f"{path}, line {line}: a NUL byte is not text; save the file as UTF-8")
+            # Only a block's last line can be longer than the block was.
+            end = len(block) - block.endswith("\n")
+            lines, characters = lines + block.count("\n", 0, end) + 1, characters + len(block)
+            require_within(
+                "characters in a line", end - block.rfind("\n", 0, end) - 1, f"{path}, line {lines}"
+            )
+            require_within("rows", lines, path)
+            require_within("characters in a file", characters, path)
+            yield block
+
+
+def _checked_blocks(path: Path) -> Iterator[str]:
+    """Goes through a file that may be huge once before keeping any of it, to refuse it in little memory."""
+    if path.is_file() and (path.suffix.lower() == ".gz" or path.stat().st_size > 10 * LIMITS["rows"]):
+        for _ in _blocks(path):
+            pass
+    return _blocks(path)
 
 
 def read_text(path: Path) -> str:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise KGFlatError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
-    except OSError as error:
-        raise KGFlatError(f"cannot read {path}: {error.strerror}") from error
-    if "\0" in text:
-        raise KGFlatError(f"{path} holds NUL bytes, so it is not plain text; save the file as UTF-8")
-    return text
+    return "".join(_checked_blocks(path))
 
 
-def read_lines(path: Path) -> Table:
-    """A file's lines as one column, without the blank ones."""
+def read_lines(path: Path, keep_blank: bool = False) -> Table:
+    """A file's lines as one column."""
+    import polars as pl
+
     # Not splitlines(), which also breaks at characters that descriptions hold, such as U+2028.
-    lines = read_text(path).split("\n")
-    numbers = [number for number, line in enumerate(lines, start=1) if line.strip()]
-    return Table(f"{path}, line", numbers, [[lines[number - 1] for number in numbers]])
+    parts = [
+        pl.Series(block.removesuffix("\n").split("\n"), dtype=pl.String) for block in _checked_blocks(path)
+    ]
+    lines = pl.concat(parts or [pl.Series(dtype=pl.String)])
+    table = Table(f"{path}, line", pl.int_range(1, len(lines) + 1, eager=True), [lines])
+    return table if keep_blank else table.filter(lines.str.contains(r"\S"))
 
 
 def excerpt(text: str) -> str:

@@ -152,12 +152,12 @@ def _read_texts(path: Path, width: int = 2) -> dict[str, str]:
         return {}
     expected = "2 tab-separated columns (id, text)" if width == 2 else "1 column (id)"
     table = read_lines(path).split("\t", width, expected)
-    if not (ids := table.columns[0]):
+    if not (ids := table.columns[0].to_list()):
         raise KGFlatError(f"{path} is empty")
     # A row that is no id would shift every later id against a checkpoint's vocabulary.
     if "" in ids:
         raise table.error(ids.index(""), "the id is missing")
-    texts = table.columns[-1]
+    texts = table.columns[-1].to_list()
     titled = ids[0].casefold() in _HEADERS or (not texts[0] and any(texts))
     if titled and not (path.parent / MARKER_FILE).exists():
         raise table.error(0, f"{excerpt(ids[0])} looks like a header or a title; the layout has neither")
