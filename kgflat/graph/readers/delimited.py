@@ -69,9 +69,9 @@ def _find_separator(lines: Table, least_width: int) -> str:
     sample = _sample(lines)
 
     def agreement(separator: str) -> float:
-        quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+        quote = None if separator == "\t" else '"'
         try:
-            rows = list(csv.reader(sample, delimiter=separator, skipinitialspace=True, quoting=quoting))
+            rows = list(csv.reader(sample, delimiter=separator, skipinitialspace=True, quotechar=quote))
         except csv.Error:
             return 0
         widths = Counter(len(row) for row in rows if len(row) >= least_width)
