@@ -3,8 +3,8 @@
     python benchmarks/edit_curves.py RUN [RUN ...]   # after accumulation.py on the same runs
 
 The hypernetwork is trained on other edits of the same model, and then gets the same additions as the slots.
-Its units for all of them stand in one FFN, since it has no other way to keep an edit. Fine-tuning goes on from the
-weights that the last batch left, and stops early since it is slow. Neither makes removals.
+Its units for all of them stand in one FFN, since it has no other way to keep an edit. Fine-tuning goes on
+from the weights that the last batch left, and stops early since it is slow. Neither makes removals.
 """
 
 import json
