@@ -3,12 +3,15 @@
 import json
 import subprocess
 import sys
+from dataclasses import fields, replace
 
 import pytest
 import yaml
 
 import kgflat
 from kgflat.cli import main
+from kgflat.graph import inspect_graph
+from kgflat.graph.options import ReadOptions
 
 
 @pytest.fixture
@@ -84,6 +87,17 @@ def test_suggest_prints_or_writes_what_python_gives(run, world_run, tmp_path):
     assert written == [each._asdict() for each in found]
 
 
+def test_inspect_has_every_reading_option(run, tmp_path, capsys):
+    (tmp_path / "facts.csv").write_text("a:x:b:01/02/2024\nb:x:c:03/02/2024\n")
+    _, out, _ = run("inspect facts.csv --separator : --columns 3,2,1,4 --header 0 --day_first true --json")
+    graph = kgflat.load_graph([("b", "x", "a", "2024-02-01"), ("c", "x", "b", "2024-02-03")])
+    assert json.loads(out) == inspect_graph(replace(graph, name="facts"))
+    with pytest.raises(SystemExit):
+        run("inspect --help")
+    shown = capsys.readouterr().out
+    assert all(f"--{field.name} " in shown for field in fields(ReadOptions))
+
+
 def test_inspect_takes_a_graph_or_a_run(run):
     assert json.loads(run("inspect world --json")[1])["relations"] == 6
     assert run("inspect {run}") == run("inspect world")
@@ -117,6 +131,11 @@ def test_inspect_takes_a_graph_or_a_run(run):
         ("predict --run {run} --relation capital", "has no head or tail"),
         ("predict --run {run} --head Peru --tail Chad --candidates Lima", "asks for a relation"),
         ("predict --run {run} --head Peru --tail Chad --out new", "must end in .csv"),
+        ("predict --run {run} --queries empty.tsv", "holds no queries"),
+        ("predict --run {run} --queries missing.csv --out new.csv", "missing.csv"),
+        ("predict --run {run} --queries empty.tsv --head Peru", "either --queries"),
+        ("inspect world --day-first maybe", "true or false"),
+        ("inspect world --split thirds", "hash, time, none"),
         ("suggest --run {run} --out new/facts.csv", "no folder new"),
         ("suggest --run {run} --relations neigbour", "neighbour"),
         ("suggest --run {run} -k 0", "k must be at least 1"),

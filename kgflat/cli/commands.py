@@ -14,12 +14,14 @@ from kgflat.cli.running import Outcome, run_command
 from kgflat.errors import KGFlatError
 from kgflat.export import require_writable, write_table
 from kgflat.graph import BENCHMARKS, download, inspect_graph, inspection, load_graph
+from kgflat.graph.options import ReadOptions
 from kgflat.graph.readers.table import read_lines
 from kgflat.tables import printable
 
 if TYPE_CHECKING:
     from kgflat.models import LinkPredictor, Prediction, RelationPrediction
 
+_READING_OPTIONS = [field.name for field in fields(ReadOptions)]
 _RANKING_OPTIONS = ("limit", "seed", "rank_cap", "direction", "relations", "ranks_file")
 
 
@@ -58,7 +60,7 @@ def _fit(args: list[str]) -> str:
 
 
 def _inspect(options: Namespace) -> tuple[Any, str]:
-    report = inspect_graph(load_graph(options.graph))
+    report = inspect_graph(load_graph(options.graph, **_given(options, *_READING_OPTIONS)))
     return report, inspection.render(report)
 
 
@@ -79,6 +81,8 @@ def _evaluate(options: Namespace) -> tuple[Any, str]:
 def _predict(options: Namespace) -> tuple[Any, str]:
     query, out = Query(options.head, options.relation, options.tail, options.time), _destination(options)
     settings = Settings(options.k, _candidates(options), not options.exclude_known)
+    if options.queries is not None:
+        return _predict_file(options, settings, out)
     if query.asked == "fact" and (settings.candidates is not None or options.exclude_known):
         raise KGFlatError(
             "with a head, a relation and a tail one fact is scored, so there are no answers to restrict"
@@ -99,6 +103,23 @@ def _predict(options: Namespace) -> tuple[Any, str]:
     else:
         answers = model.predict(*query[:3], time=query.time, **settings._asdict())
     return [answer._asdict() for answer in answers], reports.predictions(query[:3], answers)
+
+
+def _predict_file(options: Namespace, settings: Settings, out: Path | None) -> tuple[Any, str]:
+    from kgflat.cli.query_file import read_queries
+
+    path, reading = Path(options.queries).expanduser(), ReadOptions(**_given(options, *_READING_OPTIONS))
+    if (options.head, options.relation, options.tail) != (None, None, None):
+        raise KGFlatError("give either --queries or one query's --head, --relation and --tail")
+    if out is not None and out.exists() and out.samefile(path):
+        raise KGFlatError(f"the answers would replace the queries in {path}; choose another --out")
+    model = _searching(options)
+    rows = complete(model, read_queries(path, model.graph, reading, options.time), settings)
+    if out is not None:
+        return _write(out, columns(model.graph), rows)
+    names = list(columns(model.graph))
+    records = [dict(zip(names, row, strict=True)) for row in rows]
+    return records, reports.completions(records)
 
 
 def _suggest(options: Namespace) -> tuple[Any, str]:

@@ -1,6 +1,7 @@
 """The options of every command but `fit`, which is a LightningCLI and parses its own."""
 
 import argparse
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any, NoReturn
 
@@ -37,6 +38,7 @@ def build_parser() -> argparse.ArgumentParser:
     command, printing = commands.add, printing_options()
     inspect = command("inspect", "Show a graph's sizes, cardinalities, shared names and overlaps.", printing)
     inspect.add_argument("graph", help="a benchmark's name, world, a folder, a file or a run")
+    _add_reading_options(inspect, *_READING_OPTIONS)
     download = command("download", "Fetch benchmarks into KGFLAT_DATA ahead of use.")
     download.add_argument("benchmarks", nargs="*", metavar="NAME", help="by default all six")
     command("fit", "Train a model on a graph, and save it as a run.")
@@ -54,6 +56,10 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--exclude-known", action="store_true", help="leave out answers that training facts give"
     )
+    predict.add_argument(
+        "--queries", metavar="FILE", help="a table with columns head, relation, tail and time"
+    )
+    _add_reading_options(predict, "separator", "quotes", "day_first")
     summary = "List the likeliest facts that the graph lacks."
     command("suggest", summary, _run_options(), _suggesting_options(), writing, printing)
     summary = "Write a run's curves, results, worst errors and edits as one HTML file."
@@ -61,6 +67,39 @@ def build_parser() -> argparse.ArgumentParser:
     summary = "Run the trials of a YAML file that crosses graphs, methods, settings and seeds."
     command("sweep", summary, _sweeping_options(), printing)
     return commands.parser
+
+
+def _true_or_false(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"write true or false, not {text!r}")
+    return text.lower() == "true"
+
+
+# For each field of `ReadOptions`: its type, its placeholder and its help.
+_READING_OPTIONS: dict[str, tuple[Callable[[str], object], str, str]] = {
+    "columns": (str, "H,R,T", "the names or numbers of head, relation, tail and any time"),
+    "separator": (str, "CHARACTER", "between cells; or tab, or space"),
+    "header": (int, "LINE", "that names the columns, or 0 if none does"),
+    "quotes": (_true_or_false, "true|false", "whether double quotes enclose cells (default: true)"),
+    "day_first": (_true_or_false, "true|false", "whether 01/02/2024 is in February"),
+    "language": (str, "CODE", "of the RDF labels and comments to prefer (default: en)"),
+    "names": (str, "FILE", "of entity ids and names"),
+    "descriptions": (str, "FILE", "of entity ids and descriptions"),
+    "relation_names": (str, "FILE", "of relation ids and names"),
+    "split": (str, "hash|time|none", "default: the graph's own splits, or else hash"),
+    "valid_share": (float, "SHARE", "of facts to hold out for validation (default: 0.05)"),
+    "test_share": (float, "SHARE", "of facts to hold out for testing (default: 0.05)"),
+    "seed": (int, "N", "of the split by hash (default: 0)"),
+}
+
+
+def _add_reading_options(parser: argparse.ArgumentParser, *names: str) -> None:
+    group = parser.add_argument_group("reading options", "An ordinary file needs none of these.")
+    for name in names:
+        kind, placeholder, about = _READING_OPTIONS[name]
+        # Messages spell an option as Python does.
+        spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
+        group.add_argument(*spellings, type=kind, metavar=placeholder, help=about, default=argparse.SUPPRESS)
 
 
 def _sweeping_options() -> argparse.ArgumentParser:

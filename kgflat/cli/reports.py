@@ -59,6 +59,16 @@ def predictions(query: Sequence[str | None], answers: Sequence["Prediction | Rel
     )
 
 
+def completions(records: Sequence[dict[str, Any]]) -> str:
+    rows = [["Query", "Asked", "Rank", "Score", "", "Fact"]]
+    for each in records:
+        head, tail = (_label(each[end], each[f"{end}_name"]) for end in ("head", "tail"))
+        fact = ", ".join(filter(None, [head, each["relation"], tail, each.get("time")]))
+        place = [str(each["query"]), each["asked"], str(each["rank"] or "")]
+        rows.append([*place, f"{each['score']:.3f}", "known" * each["known"], f"({fact})"])
+    return "\n".join(align(rows))
+
+
 def suggestions(facts: Sequence["Suggestion"]) -> str:
     rows = [["Score", "Fact"]]
     for fact in facts:
