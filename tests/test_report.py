@@ -100,11 +100,10 @@ def test_a_graph_without_test_facts_gets_a_report(build_masked, tmp_path, valid,
     assert "Evidence" not in text
 
 
-def test_curves_come_from_the_latest_log_without_a_line_that_was_cut(tmp_path):
-    for version, text in (
-        (9, "step,train/loss\n1,9\n"),
-        (10, "step,train/loss,val/mrr\n0,,0.5\n9,2.5,\n19,1"),
-    ):
+def test_curves_join_a_resumed_training_but_no_older_one_and_no_line_that_was_cut(tmp_path):
+    logs = {8: "0,,0.1\n9,7,\n", 9: "0,,0.5\n9,3,\n19,8,\n29,8", 10: "19,2,\n29,1,\n39,0"}
+    for version, rows in logs.items():
         (log := tmp_path / "logs" / f"version_{version}").mkdir(parents=True)
-        (log / "metrics.csv").write_text(text)
-    assert stored.curves(tmp_path) == {"step": {0: 0, 9: 9}, "train/loss": {9: 2.5}, "val/mrr": {0: 0.5}}
+        (log / "metrics.csv").write_text("step,train/loss,val/mrr\n" + rows)
+    curves = stored.curves(tmp_path)
+    assert (list(curves["train/loss"].items()), curves["val/mrr"]) == ([(9, 3), (19, 2), (29, 1)], {0: 0.5})

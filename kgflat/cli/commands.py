@@ -178,7 +178,7 @@ def _searching(options: Namespace) -> "LinkPredictor":
     from kgflat.search import Search
 
     model = _load(options)
-    given = {f.name: value for f in fields(Search) if (value := getattr(options, f.name)) is not None}
+    given = {f.name: value for f in fields(Search) if (value := vars(options).get(f.name)) is not None}
     if given:
         if not isinstance(model, Seq2SeqPredictor):
             raise KGFlatError("the search options apply only to seq2seq models")

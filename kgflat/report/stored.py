@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -37,18 +38,28 @@ class StoredEditor(NamedTuple):
 
 
 def curves(folder: Path) -> Curves:
-    """The metrics that the latest training in a run's or an editor's folder logged."""
+    """The metrics of the latest training in a run's or an editor's folder, and of any that it resumed."""
     logs = folder.glob(f"{runs.LOGS}/version_*/metrics.csv")
-    # By length first, so that version 10 follows version 9.
-    latest = max(logs, key=lambda path: (len(path.parent.name), path), default=None)
     found: Curves = {}
-    if latest is not None:
-        with runs.reporting_damage(folder), latest.open(encoding="utf-8", newline="") as file:
-            # A kill can cut the last line short.
-            for row in csv.DictReader(line for line in file if line.endswith("\n")):
-                for metric, value in row.items():
-                    if value:
-                        found.setdefault(metric, {})[int(row["step"])] = float(value)
+    # By length first, so that version 10 follows version 9.
+    for path in sorted(logs, key=lambda path: (len(path.parent.name), path), reverse=True):
+        start = min(found.get("step", []), default=math.inf)
+        with runs.reporting_damage(folder):
+            earlier = _logged(path, before=start)
+        if found and "train/loss" not in earlier:  # so the later one began afresh
+            break
+        found = {metric: earlier.get(metric, {}) | found.get(metric, {}) for metric in earlier | found}
+    return found
+
+
+def _logged(path: Path, before: float) -> Curves:
+    found: Curves = {}
+    with path.open(encoding="utf-8", newline="") as file:
+        # A kill can cut the last line short.
+        for row in csv.DictReader(line for line in file if line.endswith("\n")):
+            for metric, value in row.items():
+                if value and (step := int(row["step"])) < before:
+                    found.setdefault(metric, {})[step] = float(value)
     return found
 
 
