@@ -9,7 +9,7 @@ graphs:
 methods:
   zero-shot:
   kgeditor:
-  published: {method: kgeditor, fit.config: experiments/editing/published.yaml}
+  published: {method: kgeditor, fit: {config: experiments/editing/published.yaml, data.edits: 500, data.locality: 500}}
 bases: runs/editing
-fit: {trainer.max_steps: 600, data.edits: 300, data.locality: 300}
+fit: {trainer.max_steps: 600}
 score: {limit: 128}
