@@ -78,6 +78,10 @@ class EditorFitCommand(LightningCommand):
                 editor.provenance["edit_set"] = edit_set.content_hash()
                 data.prepare(base, edit_set, self.config.seed_everything, progress)
                 module.prepare(editor, base, data, self.budget)
+                if self.budget.seconds_left() <= 0:
+                    raise KGFlatError(
+                        "caching took all the time; raise --trainer.max_time, or lower --data.edits"
+                    )
                 if trainer.max_steps != 0:
                     trainer.fit(module, datamodule=data)
         editor.provenance |= {"steps": trainer.global_step, "seconds": time.monotonic() - self._started}

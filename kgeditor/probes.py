@@ -98,7 +98,12 @@ class Ranker:
     def _kept(self, compute: Callable[[], np.ndarray], *question: object) -> np.ndarray:
         if self._cache is None:
             return compute()
-        model = self.edit_set.origin.get("base"), self.model.device.type, version("kgflat")
+        model = (
+            self.edit_set.origin.get("base"),
+            self.model.candidates_ranked,
+            self.model.device.type,
+            version("kgflat"),
+        )
         key = json.dumps([model, self.edit_set.content_hash(), question])
         path = self._cache / f"{hashlib.sha256(key.encode()).hexdigest()}.safetensors"
         with suppress(OSError, SafetensorError):

@@ -3,11 +3,15 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 import torch
+from torch import Tensor
+from torchmetrics import Metric
 from tqdm import tqdm
 
 from kgeditor.methods import EditMethod
@@ -24,26 +28,29 @@ Protocol: TypeAlias = Literal["filtered", "published"]
 MOST_EDITS = 64
 _CAP = 3
 _UNCAPPED_QUERIES = 50
+_GROUPS = 50  # of batches, for a standard error
 
 
 class Figure(NamedTuple):
     probe: str
-    metric: type[SuccessAtK | RetentionAtK]
-    k: int
+    metric: Callable[[], Metric]
 
 
+_SUCCESS, _RETENTION = partial(SuccessAtK, 1), partial(RetentionAtK, _CAP)
 FIGURES = {
-    "succ@1": Figure("edit", SuccessAtK, 1),
-    "succ@3": Figure("edit", SuccessAtK, 3),
-    "rk@3": Figure("locality", RetentionAtK, 3),
-    "raw_succ@1": Figure("raw_edit", SuccessAtK, 1),
-    "raw_rk@3": Figure("raw_locality", RetentionAtK, 3),
-    "reworded_succ@1": Figure("reworded", SuccessAtK, 1),
-    "unseen_rewording_succ@1": Figure("unseen_rewording", SuccessAtK, 1),
-    "inverse_succ@1": Figure("inverse", SuccessAtK, 1),
-    "same_entity_rk@3": Figure("same_entity", RetentionAtK, 3),
-    "same_relation_rk@3": Figure("same_relation", RetentionAtK, 3),
-    "prediction_rk@3": Figure("prediction", RetentionAtK, 3),
+    "succ@1": Figure("edit", _SUCCESS),
+    "succ@3": Figure("edit", partial(SuccessAtK, _CAP)),
+    "rk@3": Figure("locality", _RETENTION),
+    "raw_succ@1": Figure("raw_edit", _SUCCESS),
+    "raw_rk@3": Figure("raw_locality", _RETENTION),
+    "reworded_succ@1": Figure("reworded", _SUCCESS),
+    "unseen_rewording_succ@1": Figure("unseen_rewording", _SUCCESS),
+    "inverse_succ@1": Figure("inverse", _SUCCESS),
+    "same_entity_rk@3": Figure("same_entity", _RETENTION),
+    "same_relation_rk@3": Figure("same_relation", _RETENTION),
+    "prediction_rk@3": Figure("prediction", _RETENTION),
+    "er_roc": Figure("uncapped_edit", EditedRankChange),
+    "rk_roc": Figure("uncapped_locality", RetainedRankChange),
 }
 
 
@@ -79,12 +86,14 @@ def score_method(
     uncapped = probes.first(_UNCAPPED_QUERIES * (model.rank_limit is None), ("edit", "locality"))
     uncapped = uncapped._replace(before=ranker.unedited(uncapped, None))
 
-    pairs: dict[str, list[np.ndarray]] = defaultdict(list)  # of ranks before and after, [2, probes]
+    pairs: dict[str, list[np.ndarray]] = defaultdict(
+        list
+    )  # [3, probes]: ranks before and after, and the batch
 
     def record(asked: Probes, cap: int | None, names: np.ndarray) -> None:
         after = ranker(asked, cap)
         for name in set(names):
-            pairs[name].append(np.stack([asked.before, after])[:, names == name])
+            pairs[name].append(np.stack([asked.before, after, asked.batch])[:, names == name])
 
     seconds = 0.0
     for batch in tqdm(np.unique(batches), desc="Editing", unit=" batches", disable=not progress, leave=False):
@@ -99,25 +108,18 @@ def score_method(
             unseen = [reworded[entity][0] == HELD_OUT_KIND for entity in asked.rows[:, 0]]
             with model.reworded({entity: wording for entity, (_, wording) in reworded.items()}):
                 record(asked, _CAP, np.where(unseen, "unseen_rewording", "reworded"))
+    if model.fingerprint() != method.base:
+        raise KGFlatError(
+            f"{method.key} changed the model's own weights; set `model.change` to a Patch instead"
+        )
     pairs["reworded"] += pairs["unseen_rewording"]
-
-    def ranks(name: str) -> torch.Tensor:
-        return torch.from_numpy(np.concatenate([np.empty((2, 0), dtype=np.int64), *pairs[name]], axis=1))
 
     report: dict[str, Any] = {"edit_set": edit_set.label, "rebuilt": edit_set.rebuilt, "method": method.key}
     report |= {"split": split, "protocol": protocol, "edits": len(edits), "batch_size": batch_size}
     errors, counts = {}, {}
-    for name, (probe, metric, k) in FIGURES.items():
-        before, after = ranks(probe)
-        value = report[name] = _computed(metric(k), before, after)
-        errors[name] = None if value is None else math.sqrt(value * (1 - value) / len(after))
-        counts[name] = len(after)
-    for name, probe, change in (
-        ("er_roc", "edit", EditedRankChange),
-        ("rk_roc", "locality", RetainedRankChange),
-    ):
-        before, after = ranks(f"uncapped_{probe}")
-        report[name], counts[name] = _computed(change(), before, after), len(after)
+    for name, (probe, metric) in FIGURES.items():
+        ranks = torch.from_numpy(np.concatenate([np.empty((3, 0), dtype=np.int64), *pairs[probe]], axis=1))
+        (report[name], errors[name]), counts[name] = _estimate(metric(), *ranks), ranks.shape[1]
     return report | {
         "ms_per_edit": 1000 * seconds / len(edits),
         "parameters": method.trained_parameters,
@@ -130,5 +132,15 @@ def score_method(
     }
 
 
-def _computed(metric: Any, before: torch.Tensor, after: torch.Tensor) -> float | None:
-    return float(metric(before, after)) if len(after) else None
+def _estimate(
+    metric: Metric, before: Tensor, after: Tensor, batch: Tensor
+) -> tuple[float | None, float | None]:
+    """A figure and its standard error. A batch's queries share one change, so they are dropped together."""
+    if not len(after):
+        return None, None
+    group = batch.unique(return_inverse=True)[1] % _GROUPS
+    value, groups = float(metric(before, after)), int(group.max()) + 1
+    if groups == 1:
+        return value, None
+    others = [float(metric(before[group != dropped], after[group != dropped])) for dropped in range(groups)]
+    return value, float(np.std(others)) * math.sqrt(groups - 1)

@@ -7,6 +7,7 @@ RUN/cache/           ranks under the unedited model, which may be deleted at any
 
 import json
 import re
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,7 @@ def open_benchmark(run: Path, device: str | torch.device | None) -> tuple[Editab
 
 def write_run(run: Path, base: LinkPredictor, edits: EditSet) -> None:
     """The caller has checked that the folder may be written to."""
+    shutil.rmtree(run / CACHE, ignore_errors=True)
     base.write_run(run)
     edits.save(run / _EDIT_SET)
 

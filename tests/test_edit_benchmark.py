@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -23,11 +24,14 @@ from kgeditor.hypernetwork.traces import Outputs, Trace
 from kgeditor.methods import EditMethod
 from kgeditor.nearby import for_scoring, touched_queries
 from kgeditor.rewording import HELD_OUT_KIND, KINDS, TRAINING_KINDS, reword
-from kgeditor.scoring import score_method
+from kgeditor.scoring import _estimate, score_method
 from kgflat import KGFlatError
 from kgflat.cli import main as kgflat_main
 from kgflat.graph.edits import old_facts
 from kgflat.graph.queries import Examples, among, facts_of
+from kgflat.metrics import RetentionAtK
+from kgflat.models.patch import Patch
+from kgflat.text import Wording
 from kgflat.training.budget import Budget
 
 FEW = {"edits": 8, "locality": 8}
@@ -237,18 +241,47 @@ def test_a_reranker_gets_the_same_edits_and_their_answers_as_candidates(triple_r
 
 
 @pytest.mark.parametrize("run", ["edit_run", "triple_run"])
-@pytest.mark.parametrize("method", ["calinet", "k-adapter", "finetune"])
-def test_what_a_frozen_model_keeps_changes_no_figure(run, method, request, tmp_path):
+def test_what_a_frozen_model_keeps_changes_no_state(run, request):
     model, edits = store.open_benchmark(request.getfixturevalue(run), "cpu")
-    editor = EditMethod.named(method).create(model, {"steps": 2, "rate": 0.03})
+    examples = Examples.singly(edits.test[:2])
+    patch = Patch({name: 2 * own for name, own in model.network.named_parameters() if "." in name})
+    reworded = {int(edits.test[0, 0]): Wording("green owl")}
+
+    def states():
+        found = []
+        for context in (patch.on(model.network), nullcontext(), model.reworded(reworded), nullcontext()):
+            with context, model.answering():
+                forks = model.forks(examples, with_states=True)
+            found.append(torch.cat([forks.states.flatten(), forks.log_probs]))
+        return found
+
+    usual = states()
+    assert not torch.allclose(usual[0], usual[1])
+    assert not torch.allclose(usual[2], usual[1])
+    with model.frozen():
+        torch.testing.assert_close(states(), usual, atol=1e-4, rtol=1e-4)
+
+
+def test_shared_ranks_change_no_figure_and_a_method_may_not_change_the_weights(edit_run, tmp_path):
+    model, edits = store.open_benchmark(edit_run, "cpu")
+    editor = EditMethod.named("calinet").create(model, {"steps": 2, "rate": 0.3})
     protocol = {"split": "valid", "limit": 2, "batch_size": 1, "protocol": "filtered", "seed": 0}
 
-    def figures(**options):
-        return score_method(editor, model, edits, progress=False, **protocol, **options) | {"ms_per_edit": 0}
+    def figures(cache):
+        return score_method(editor, model, edits, progress=False, cache=cache, **protocol) | {
+            "ms_per_edit": 0
+        }
 
-    usual = figures(cache=tmp_path)
-    with model.frozen():
-        assert figures(cache=tmp_path) == usual
+    assert figures(None) == figures(tmp_path) == figures(tmp_path)
+    editor.change = lambda model, edits: model.prompts.data.mul_(2)
+    with pytest.raises(KGFlatError, match="changed the model's own weights"):
+        figures(None)
+
+
+def test_a_standard_error_counts_batches_and_not_queries():
+    before, after = torch.ones(40, dtype=torch.long), torch.tensor([1, 9]).repeat_interleave(20)
+    assert _estimate(RetentionAtK(3), before, after, torch.arange(40)) == pytest.approx((0.5, 0.5 / 39**0.5))
+    assert _estimate(RetentionAtK(3), before, after, after) == pytest.approx((0.5, 0.5))
 
 
 def test_the_hypernetwork_also_holds_for_a_name_in_another_case(edit_run):

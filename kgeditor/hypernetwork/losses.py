@@ -1,5 +1,6 @@
 """The two losses by which every editor is trained, whatever it changes."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -14,7 +15,7 @@ from kgflat.ragged import pick
 
 Change: TypeAlias = ExtraFFN | Patch
 
-_GOOD_ENOUGH = 0.05  # a cross-entropy at which every answer is first
+_GOOD_ENOUGH = 0.05  # a cross-entropy
 
 
 class Losses:
@@ -75,7 +76,7 @@ def descend(
     with torch.enable_grad():
         for _ in range(steps):
             loss = Losses(as_change(tensors), outputs).surprise(trace)
-            if loss < _GOOD_ENOUGH:
+            if loss < min(_GOOD_ENOUGH, math.log(2) / trace.queries):  # so even the worst has over a half
                 break
             loss.backward(inputs=tensors)
             optimizer.step()

@@ -1,5 +1,6 @@
 """The editing methods, one module each. Importing one registers it."""
 
+from kgeditor.hypernetwork.losses import Losses, descend
 from kgeditor.hypernetwork.traces import Outputs, Trace
 from kgeditor.methods import calinet, finetune, k_adapter, ke, kgeditor, lookup, mend, slots, zero_shot
 from kgeditor.methods.base import EditMethod
@@ -11,10 +12,12 @@ __all__ = [
     "EditMethod",
     "ExtraFFN",
     "LearnedMethod",
+    "Losses",
     "Outputs",
     "Patch",
     "Trace",
     "calinet",
+    "descend",
     "finetune",
     "k_adapter",
     "ke",

@@ -15,6 +15,7 @@ from kgflat.models.editable import EditablePredictor
 from kgflat.models.patch import Patch
 
 _FIRST_STEP = 0.01  # of a weight's typical size
+_USUAL_EDITS = 4
 _STEP_SPEED = 10  # at the other parameters' rate, a step's size would hardly move
 
 
@@ -40,6 +41,8 @@ class GradientMethod(LearnedMethod):
         network = outputs.model.network
         weights = {f"{name}.weight": network.get_parameter(f"{name}.weight").detach() for name in self.shapes}
         steps = (_STEP_SPEED * self.log_steps + math.log(_FIRST_STEP)).exp()
+        # The edits' gradients are nearly orthogonal, so each keeps its share if the step grows by this root.
+        steps = steps * math.sqrt(trace.queries / _USUAL_EDITS)
         moves = zip(
             weights.items(),
             steps,

@@ -23,7 +23,7 @@ from kgflat.models.extra_ffn import ExtraFFN
 from kgflat.models.forks import Forks
 from kgflat.models.keys import Features
 from kgflat.models.memo import Item, Memo
-from kgflat.models.patch import Patch
+from kgflat.models.patch import Patch, is_patched
 from kgflat.models.predictor import LinkPredictor
 from kgflat.models.revision import Revision, no_facts
 from kgflat.models.slots import Fired
@@ -98,12 +98,8 @@ class EditablePredictor(LinkPredictor):
 
     def patched_states(self, examples: Examples, forks: Forks, patch: Patch) -> Tensor:
         """The states of some of these examples' forks under a patch, differentiably."""
-        memos, self._memos = self._memos, None
-        try:
-            with patch.on(self.network):
-                patched = self.forks(examples, with_states=True)
-        finally:
-            self._memos = memos
+        with patch.on(self.network):
+            patched = self.forks(examples, with_states=True)
         return pick(patched.states, patched.locate(forks.query, forks.first)[0])
 
     @contextmanager
@@ -119,7 +115,7 @@ class EditablePredictor(LinkPredictor):
     @property
     def remembers(self) -> bool:
         """Whether `remembered` keeps anything. An added entity's index may yet go to another."""
-        return self._memos is not None and self.graph is self.trained_graph
+        return self._memos is not None and self.graph is self.trained_graph and not is_patched(self.network)
 
     def remembered(
         self, what: str, keys: Sequence[Hashable], compute: Callable[[np.ndarray], Iterable[Item]]

@@ -15,6 +15,8 @@ from torch import Tensor, nn
 
 from kgflat.models.extra_ffn import ExtraFFN
 
+_MARK = "runs_patched"
+
 
 class Patch(NamedTuple):
     """The trained weights stay as they are."""
@@ -26,6 +28,8 @@ class Patch(NamedTuple):
     def on(self, network: nn.Module) -> Iterator[None]:
         """A context in which the network runs with this patch, differentiably."""
         with ExitStack() as undoing:
+            undoing.callback(setattr, network, _MARK, is_patched(network))
+            setattr(network, _MARK, True)
             for name, weight in self.weights.items():
                 owner, _, attribute = name.rpartition(".")
                 # Assigning to the attribute would refuse a tensor that is no leaf.
@@ -61,6 +65,10 @@ class Patch(NamedTuple):
                 adapters.setdefault(name, {})[part] = tensor
         weights = {name: tensor for name, tensor in tensors.items() if ":" not in name}
         return cls(weights, {name: ExtraFFN(**parts) for name, parts in adapters.items()})
+
+
+def is_patched(network: nn.Module) -> bool:
+    return getattr(network, _MARK, False)
 
 
 def _adapt(ffn: ExtraFFN, module: nn.Module, inputs: Any, states: Tensor) -> Tensor:

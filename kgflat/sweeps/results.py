@@ -25,6 +25,7 @@ def figures(result: Record) -> dict[str, tuple[float | None, float | None]]:
     if "build" in result:
         errors = report["standard_errors"]
         found = {key: (report[key], errors.get(key)) for key in (*report["queries"], *_COSTS)}
+        found["fit_steps"] = (result["fit"]["report"] or {}).get("steps"), None
     else:
         found = {key: (report[key], report.get(f"{key}_se")) for key in _RANKING if key in report}
     return found | {"fit_seconds": (result["fit"]["seconds"], None)}
