@@ -25,6 +25,8 @@ def fit(
     seed: int | None = None,
     device: str | torch.device | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    init: str | os.PathLike[str] | None = None,
     config: str | os.PathLike[str] | None = None,
     model: Mapping[str, Any] = {},
     data: Mapping[str, Any] = {},
@@ -35,6 +37,8 @@ def fit(
     Args:
         graph: Anything that `load_graph` takes.
         max_time: "DD:HH:MM:SS", for the whole call. With no limit of any kind, ten minutes.
+        resume: Continue this same call from its last checkpoint, or start afresh if there is none.
+        init: A run on an earlier state of the graph, whose model to start from.
         config: A YAML file of options, which the other arguments override.
         model: `--model.*` options, such as `{"evidence": False}` or `{"predictor": "masked"}`. `data` and
             `trainer` are alike. Values are as in a YAML file, so a logger is given by `class_path`.
@@ -48,6 +52,7 @@ def fit(
     shortcuts = {
         "config": config,
         "out": out,
+        "init": init,
         "seed_everything": seed,
         "device": device,
         "model.backbone": backbone,
@@ -57,11 +62,13 @@ def fit(
     }
     args = fit_arguments(shortcuts, model=model, data=data, trainer=trainer)
     with isolate_rng():  # the run's seed must not become the caller's
-        FitCommand(args + ["--overwrite"] * overwrite, started).run(graph)
+        FitCommand(args + ["--overwrite"] * overwrite + ["--resume"] * resume, started).run(graph)
     return load(out, device)
 
 
 def load(run: str | os.PathLike[str], device: str | torch.device | None = None) -> LinkPredictor:
     """Open a run. It needs nothing outside its folder. The device is by default a GPU, if there is one."""
     place = choose_device(device)
+    if place == torch.device("cuda") and "LOCAL_RANK" in os.environ:  # each process of a launch takes its own
+        place = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     return LinkPredictor.load(run).to(place)

@@ -1,5 +1,6 @@
 """Filtered ranking of a split's facts."""
 
+import hashlib
 import json
 from collections.abc import Iterable
 from os import PathLike
@@ -25,6 +26,8 @@ from kgflat.graph.queries import (
 )
 from kgflat.metrics import ranking_report
 from kgflat.models import LinkPredictor
+from kgflat.models.lineage import inherited_facts
+from kgflat.processes import ALONE, Team
 
 RANK_CAP = 40
 SAW_TEST_FACTS = "saw_test_facts"  # in a provenance
@@ -43,6 +46,7 @@ def evaluate(
     candidates: Iterable[str] | None = None,
     ranks_file: str | PathLike[str] | None = None,
     progress: bool = True,
+    shard: bool = True,
 ) -> dict[str, Any]:
     """MRR and Hits@k, overall, by direction and by relation, filtered by the facts of all three splits.
 
@@ -59,6 +63,8 @@ def evaluate(
         relations: Only facts of these relations.
         candidates: Rank among these entities only. Queries whose answer is not one of them are left out.
         ranks_file: Where to write each query's rank, as JSON lines. Past the cap it is null.
+        shard: In a program that was launched on several processes, they share the queries, so all must make
+            this same call. Each gets the whole report. With False, each works alone.
     """
     require_range(1, None, limit=limit, rank_cap=rank_cap)
     require_range(0, None, seed=seed)
@@ -74,7 +80,9 @@ def evaluate(
         given = graph.encode(other.facts(split))
         everything += [graph.encode(other.facts(name)) for name in SPLITS]
     direction = direction or ("both" if len(other.directions) > 1 else other.directions[0])
-    learned = [] if split == "train" and other is graph else [graph.train, model.added]
+    learned = (
+        [] if split == "train" and other is graph else [graph.train, model.added, inherited_facts(model)]
+    )
     usable = without(given, np.concatenate([*learned, model.removed]))
     eligible = candidate_mask(graph, candidates)
     rows = _restrict(graph, usable, direction, relations, eligible)
@@ -82,16 +90,23 @@ def evaluate(
         source = f"the {split} split of {other.name!r}"
         cause = "none matches the restrictions" if len(usable) else "all are training facts"
         raise KGFlatError(f"nothing to rank in {source}: {cause if len(given) else 'there are no facts'}")
-    if ranks_file is not None:
+    team = Team.launched() if shard else ALONE
+    if ranks_file is not None and team.is_first:
         # A path that cannot be written should fail now, not after the ranking.
         Path(ranks_file).open("a").close()
     sampled, rows = limit is not None and limit < len(rows), sample(rows, limit, seed)
     cap = min(filter(None, [rank_cap, model.rank_limit]), default=None)
     true = AnswerIndex(np.concatenate(everything), len(graph.entities))
     true = true.revised(len(graph.entities), model.added, model.removed)
+    if team.size > 1:
+        asked = hashlib.sha256(rows.tobytes() + eligible.tobytes()).hexdigest()
+        team.require_same(
+            (model.fingerprint(), asked, cap),
+            "the processes were given different models or queries; with shard=False each works alone",
+        )
 
     def rank(title: str) -> Tensor:
-        return rank_examples(model, rows, true, cap, eligible, title if progress else None)
+        return rank_examples(model, rows, true, cap, eligible, title if progress else None, team)
 
     def summarise(ranks: Tensor) -> dict[str, Any]:
         directed = torch.from_numpy(rows[:, 1])
@@ -102,7 +117,7 @@ def evaluate(
     report = summarise(ranks) | {"skipped_facts": len(given) - len(usable)}
     report["candidates"] = model.candidates_ranked + ", among those given" * (candidates is not None)
     if ranks_file is not None:
-        _write_ranks(Path(ranks_file), graph, rows, ranks, cap)
+        team.on_first(lambda: _write_ranks(Path(ranks_file), graph, rows, ranks, cap))
     if model.has_evidence:
         if model.uses_network:
             with model.evidence_alone():
@@ -123,13 +138,22 @@ def rank_examples(
     cap: int | None,
     eligible: np.ndarray | bool = True,
     title: str | None = None,
+    team: Team = ALONE,
 ) -> Tensor:
     """`filtered_ranks` for any number of examples `[examples, 4]`, with a progress bar if it has a title."""
     ranks = torch.empty(len(rows), dtype=torch.long)
-    with tqdm(desc=title, total=len(rows), unit=" queries", disable=not title, leave=False) as bar:
-        for batch in Examples.group(rows).batches(model.batch_size(cap)):
-            ranks[batch.source_rows] = filtered_ranks(model, batch, true, cap, eligible).cpu()
+    # The batches are the same however many processes share them, and so is all rounding.
+    batches = list(Examples.group(rows).batches(model.batch_size(cap)))
+    own, hidden = sum(map(len, batches[team.rank :: team.size])), not (title and team.is_first)
+    with tqdm(desc=title, total=own, unit=" queries", disable=hidden, leave=False) as bar:
+
+        def rank(batch: Examples) -> Tensor:
+            found = filtered_ranks(model, batch, true, cap, eligible).cpu()
             bar.update(len(batch))
+            return found
+
+        for batch, found in zip(batches, team.map(rank, batches), strict=True):
+            ranks[batch.source_rows] = found
     return ranks
 
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -23,27 +23,39 @@ class Stage:
     steps: int
     seconds: float
     progress: bool
+    first_step: int = 0
 
     def run(self, optimizer: torch.optim.Optimizer, losses: Iterator[Tensor], clip: bool) -> None:
         """Descend on each loss in turn, at a rate that falls to zero by the end."""
         peaks = [group["lr"] for group in optimizer.param_groups]
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        started, hidden = time.monotonic(), not self.progress
+        started, hidden = time.monotonic() - self._resume(optimizer), not (self.progress and self.steps)
         with tqdm(desc=self.title, total=1.0, bar_format=BAR_FORMAT, mininterval=1, disable=hidden) as bar:
-            for step in range(self.steps if self.seconds > 0 else 0):
-                spent = max(step / self.steps, (time.monotonic() - started) / self.seconds)
+            for step in range(self.first_step, self.steps):
+                spent = self._begin_step(optimizer, step, time.monotonic() - started)
                 if spent >= 1:
                     break
                 for group, peak in zip(optimizer.param_groups, peaks, strict=True):
                     group["lr"] = peak * min(1, (step + 1) / _WARMUP_STEPS) * (1 - spent)
-                loss = next(losses)
-                if not math.isfinite(loss.item()):
-                    raise KGFlatError(f"the {self.title.lower()}'s loss is {loss.item()} at step {step}")
-                loss.backward()
+                loss = self._backward(next(losses), parameters)
+                if not math.isfinite(loss):
+                    raise KGFlatError(f"the {self.title.lower()}'s loss is {loss} at step {step}")
                 if clip:
                     torch.nn.utils.clip_grad_norm_(parameters, 1.0)
                 optimizer.step()
                 optimizer.zero_grad()
-                bar.set_postfix(step=step + 1, loss=loss.item(), refresh=False)
+                bar.set_postfix(step=step + 1, loss=loss, refresh=False)
                 bar.update(spent - bar.n)
             bar.update(1 - bar.n)
+
+    def _resume(self, optimizer: torch.optim.Optimizer) -> float:
+        """Bring the optimiser to `first_step`. Returns the seconds that the steps before it took."""
+        return 0.0
+
+    def _begin_step(self, optimizer: torch.optim.Optimizer, step: int, seconds_used: float) -> float:
+        """Returns the share of the stage that is spent."""
+        return max(step / self.steps, seconds_used / self.seconds) if self.seconds > 0 else 1.0
+
+    def _backward(self, loss: Tensor, parameters: Sequence[Tensor]) -> float:
+        loss.backward()
+        return loss.item()

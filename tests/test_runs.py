@@ -1,6 +1,7 @@
 """Saving and loading."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,9 @@ from tiny import random_graph, save_backbone
 
 import kgflat
 from kgflat import KGFlatError, Search
+from kgflat.models import runs
 
+FIXTURES = Path(__file__).parent / "fixtures"
 SCORE_IN_A_NEW_PROCESS = """
 import json, sys, kgflat
 models = [kgflat.load(run) for run in sys.argv[1:]]
@@ -62,6 +65,30 @@ def test_a_folder_of_other_files_is_never_written_to(build, tmp_path):
     assert [path.name for path in tmp_path.rglob("*")] == ["model", "model.json"]
 
 
+@pytest.mark.parametrize("renames", [0, 1, 2])
+def test_a_kill_while_saving_leaves_a_whole_model(build, world_run, tmp_path, monkeypatch, renames):
+    run, killed, rename, seen = (
+        shutil.copytree(world_run, tmp_path / "run"),
+        tmp_path / "killed",
+        Path.rename,
+        [],
+    )
+
+    def copying(path, target):
+        if len(seen) == renames == 0:
+            shutil.copytree(run, killed)
+        seen.append(rename(path, target))
+        if len(seen) == renames:
+            shutil.copytree(run, killed)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", copying)
+        build().save(run, overwrite=True)
+    assert kgflat.load(killed).graph.name == ("random" if renames == 2 else "world")
+    build(random_graph(entities=20)).save(killed, overwrite=True)
+    assert len(kgflat.load(killed).graph.entities) == 20
+
+
 def test_a_failed_save_leaves_the_old_model(build, world_run, tmp_path, monkeypatch):
     run = shutil.copytree(world_run, tmp_path / "run")
 
@@ -82,9 +109,69 @@ def test_a_truncated_file_is_reported(world_run, tmp_path, file):
         kgflat.load(run)
 
 
+def test_a_changed_byte_or_a_missing_file_is_reported(world_run, tmp_path):
+    run = shutil.copytree(world_run, tmp_path / "run")
+    files = [path for path in (run / "model").rglob("*.*") if path.name != "kgflat.json"]
+    assert len(files) >= 8
+    for path in files:
+        content = path.read_bytes()
+        path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+        with pytest.raises(KGFlatError, match=f"{path.name} was cut short or altered"):
+            kgflat.load(run)
+        path.unlink()
+        with pytest.raises(KGFlatError, match=f"{path.name} is missing"):
+            kgflat.load(run)
+        path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    "name", ["model", "model/graph", "model/kgflat.json", "model/edits.safetensors", "editors"]
+)
+def test_a_link_out_of_a_run_is_refused(tmp_path, name):
+    for part in ("run-format-1", "editing-format-1"):
+        shutil.copytree(FIXTURES / part, tmp_path / "run", dirs_exist_ok=True)
+    (tmp_path / "alias").symlink_to(tmp_path / "run")
+    kgflat.load(tmp_path / "alias")  # the way to the run is the user's own
+    outside = (tmp_path / "run" / name).rename(tmp_path / "outside")
+    (tmp_path / "run" / name).symlink_to(outside)
+    with pytest.raises(KGFlatError, match=f"{name} is a link"):
+        kgflat.load(tmp_path / "run")
+
+
+def test_a_pipe_in_a_run_is_not_waited_on(world_run, tmp_path):
+    os.mkfifo(shutil.copytree(world_run, tmp_path / "run") / "model" / "edits.safetensors")
+    with pytest.raises(KGFlatError, match="neither a file nor a folder"):
+        kgflat.load(tmp_path / "run")
+
+
+def test_saving_writes_through_no_link(build, world_run, tmp_path):
+    run, mine = shutil.copytree(world_run, tmp_path / "run"), tmp_path / "mine.txt"
+    mine.write_text("mine")
+    (run / "config.yaml").unlink()
+    for name in ("config.yaml", ".config.yaml.next"):
+        (run / name).symlink_to(mine)
+    build().save(run, overwrite=True)
+    assert mine.read_text() == "mine"
+
+
+def test_loading_imports_nothing_that_a_run_names(build, tmp_path, monkeypatch):
+    (tmp_path / "theirs.py").write_text("class Logger: ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    model = build()
+    model.provenance = {"config": {"trainer": {"logger": {"class_path": "theirs.Logger"}}}}
+    model.save(tmp_path / "run")
+    assert kgflat.load(tmp_path / "run").provenance == model.provenance
+    assert "theirs" not in sys.modules
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"format_version": 2}, "format version 2"), ({"predictor": "os.system"}, "import its class")],
+    [
+        ({"format_version": 3}, "format version 3"),
+        ({"predictor": "os.system"}, "import its class"),
+        ({"provenance": {}}, "kgflat.json was altered"),
+        ({"files": {"../config.yaml": None}}, "is missing"),
+    ],
 )
 def test_a_run_from_elsewhere_is_refused(world_run, tmp_path, change, cause):
     manifest = shutil.copytree(world_run, tmp_path / "run") / "model" / "kgflat.json"
@@ -93,9 +180,10 @@ def test_a_run_from_elsewhere_is_refused(world_run, tmp_path, change, cause):
         kgflat.load(tmp_path / "run")
 
 
-def test_a_run_of_format_1_still_gives_its_answers():
-    """A tiny temporal run, as release 0.1.0 stored it. It is never regenerated."""
-    stored = Path(__file__).parent / "fixtures" / "run-format-1"
+@pytest.mark.parametrize("version", range(1, runs.FORMAT_VERSION + 1))
+def test_a_run_of_each_format_still_gives_its_answers(version):
+    """Tiny runs, as they were first stored. They are never regenerated."""
+    stored = FIXTURES / f"run-format-{version}"
     expected = json.loads((stored / "expected.json").read_text())
     model = kgflat.load(stored)
     assert model.score(expected["facts"]) == pytest.approx(expected["scores"], abs=1e-4)

@@ -9,6 +9,7 @@ from torch import Tensor
 from kgflat.evidence.model import UNTUNED_WEIGHTS, Evidence
 from kgflat.graph.queries import Examples
 from kgflat.models import Seq2SeqPredictor
+from kgflat.processes import ALONE, Team
 
 _CONTENDERS = 100  # for each query and each of three rankings
 # How far from the untuned ones the weights are expected to lie, which keeps them there on a tiny sample.
@@ -21,11 +22,13 @@ _STANDARD_ERRORS = 2  # by which the network must beat the evidence alone
 _BATCH = 32
 
 
-def calibrate_evidence(evidence: Evidence, validation: Examples) -> None:
+def calibrate_evidence(evidence: Evidence, validation: Examples, team: Team = ALONE) -> None:
     """Weigh the terms so that each validation answer is likeliest among the best candidates of its query."""
     with torch.no_grad():
-        parts = [_contenders(evidence, batch) for batch in validation.batches(_BATCH)]
-    terms, eligible, is_answer = (torch.cat(part) for part in zip(*parts, strict=True))
+        parts = team.map(lambda batch: _contenders(evidence, batch), list(validation.batches(_BATCH)))
+    terms, eligible, is_answer = (
+        torch.cat(part).to(evidence.weights.device) for part in zip(*parts, strict=True)
+    )
     usual = terms.new_tensor(UNTUNED_WEIGHTS)
     weights = usual.clone().requires_grad_()
     optimizer = torch.optim.LBFGS([weights], max_iter=30, line_search_fn="strong_wolfe")
@@ -59,18 +62,20 @@ def _contenders(evidence: Evidence, batch: Examples) -> tuple[Tensor, Tensor, Te
     query, answers = (torch.as_tensor(array, device=device) for array in (batch.owners, batch.answers))
     is_answer = eligible[query] & (entities[query] == answers[:, None])
     usable = is_answer.any(1)
-    return terms[query[usable]], eligible[query[usable]], is_answer[usable]
+    return terms[query[usable]].cpu(), eligible[query[usable]].cpu(), is_answer[usable].cpu()
 
 
-def calibrate_network(predictor: Seq2SeqPredictor, validation: Examples) -> None:
+def calibrate_network(predictor: Seq2SeqPredictor, validation: Examples, team: Team = ALONE) -> None:
     """Set how much of its trained weight the network keeps: none, unless it surely helps."""
     if len(validation) < _LEAST_EXAMPLES:
         return
     trusts = torch.tensor(_TRUSTS, device=predictor.device)
     with predictor.answering():
-        parts = [predictor.log_probs_by_trust(batch, trusts) for batch in validation.batches(_BATCH)]
+        parts = team.map(
+            lambda batch: predictor.log_probs_by_trust(batch, trusts).cpu(), list(validation.batches(_BATCH))
+        )
     log_probs = torch.cat(parts, dim=1)  # [trusts, examples]
     gains = log_probs - log_probs[0]
     error = gains.std(1) / len(validation) ** 0.5
     sure = gains.mean(1) > _STANDARD_ERRORS * error
-    predictor.trust.copy_(trusts[(gains.mean(1) * sure).argmax()])
+    predictor.trust.copy_(trusts[int((gains.mean(1) * sure).argmax())])

@@ -8,8 +8,11 @@ import pytorch_lightning as pl
 from pytorch_lightning.callbacks import ProgressBar
 from tqdm import tqdm
 
+from kgflat.errors import KGFlatError
+from kgflat.models import LinkPredictor, runs
 from kgflat.stage import BAR_FORMAT
 from kgflat.training.budget import Budget
+from kgflat.training.launch import team_of
 
 
 class KeepBest(pl.Callback):
@@ -23,6 +26,19 @@ class KeepBest(pl.Callback):
         self.validated_step: int | None = None
         self._best: dict[str, Any] | None = None
         self._saved = False
+        self.holds_other_model = runs.is_run(run)  # one that this fit did not make
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"validated_step": self.validated_step, "unsaved_best": None if self._saved else self._best}
+
+    def restore(self, snapshot: dict[str, Any], fit: str) -> None:
+        """The run knows its own model best: it may have got a better one since the snapshot."""
+        self.validated_step, self._best = snapshot["validated_step"], snapshot["unsaved_best"]
+        held = runs.read_provenance(self.run) if runs.is_run(self.run) else {}
+        if held.get("fit", {}).get("id") == fit:
+            self.holds_other_model = False
+            if held["kept"]["validation"] is not None:
+                self._best, self._saved = held["kept"], True
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
         if trainer.sanity_checking:
@@ -33,11 +49,12 @@ class KeepBest(pl.Callback):
         if self._best is None or (is_candidate and figures["mrr"] >= self._best["validation"]["mrr"]):
             self._best, self._saved = {"step": trainer.global_step, "validation": figures}, False
         if trainer.global_step:
-            self.finish(trainer, pl_module)
+            self.save(trainer, pl_module.predictor)
 
-    def finish(self, trainer: pl.Trainer, module: Any, interrupted: bool = False) -> None:
+    def save(self, trainer: pl.Trainer, predictor: LinkPredictor, interrupted: bool = False) -> None:
         """Make sure that the run holds a model."""
         if self._saved:
+            predictor.provenance["kept"] = self._best
             return
         # After an interruption, a trained network is worth more than a validation from before it trained.
         kept = (
@@ -45,11 +62,14 @@ class KeepBest(pl.Callback):
             if self._best and not interrupted
             else {"step": trainer.global_step, "validation": None}
         )
-        predictor = module.predictor
+        if any(parameter.isnan().any() for parameter in predictor.parameters()):
+            raise KGFlatError(
+                f"the weights are nan after step {trainer.global_step}; lower the learning rate"
+            )
         predictor.provenance["kept"] = kept
         with predictor.evidence_alone() if kept["step"] == 0 and predictor.has_evidence else nullcontext():
-            predictor.save(self.run, overwrite=True)
-        self._saved = True
+            team_of(trainer).on_first(lambda: predictor.save(self.run, overwrite=True))
+        self._saved, self.holds_other_model = True, False
 
 
 class BudgetBar(ProgressBar):

@@ -1,6 +1,6 @@
 """Batches of queries with their answers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -34,7 +34,7 @@ class GraphData(pl.LightningDataModule):
         """
         Args:
             graph: A benchmark's name, `world`, a folder or a file.
-            batch_size: Queries in a training step.
+            batch_size: Queries in a training step, for each process.
             max_answers: How many of a query's answers share one pass; a query with more is repeated.
                 1 trains fact by fact, as the paper does.
             validation_queries: The size of the validation sample. By default 1000, or fewer under a short
@@ -49,6 +49,8 @@ class GraphData(pl.LightningDataModule):
             max_answers,
             validation_queries,
         )
+        self.seed = 0  # of the training order
+        self.skipped_batches = 0  # at the start of the next epoch, which a resumed fit has had already
 
     @cached_property
     def graph(self) -> Graph:
@@ -73,22 +75,38 @@ class GraphData(pl.LightningDataModule):
         """What validation filters by. Test facts are left out, so they cannot sway the choice of model."""
         return AnswerIndex(np.concatenate([self.graph.train, self.graph.valid]), len(self.graph.entities))
 
-    def train_dataloader(self) -> DataLoader[Any]:
-        queries: Any = range(len(self.training.queries))
-        # Its own generator, so that the order does not depend on what else drew random numbers.
-        generator = torch.Generator().manual_seed(torch.initial_seed())
-        return DataLoader(
-            queries, self.batch_size, shuffle=True, collate_fn=self.training.take, generator=generator
-        )
+    def train_dataloader(self) -> Iterable[Examples]:
+        """Every process gets the same batches, and takes its share of each."""
+        return _Epochs(self)
 
     def val_dataloader(self) -> Iterable[Examples]:
         assert self.trainer is not None
         module: Any = self.trainer.lightning_module
         queries: Any = range(len(self.validation.queries))
-        return DataLoader(queries, module.validation_batch_size, collate_fn=self.validation.take)
+        size = module.validation_batch_size * self.trainer.world_size
+        return DataLoader(queries, size, collate_fn=self.validation.take)
 
     def transfer_batch_to_device(
         self, batch: Examples, device: torch.device, dataloader_idx: int
     ) -> Examples:
         """A batch is a few small arrays, which the predictor moves itself."""
         return batch
+
+
+class _Epochs:
+    """The training queries, in an order that follows from the seed and the epoch's number alone."""
+
+    def __init__(self, data: GraphData) -> None:
+        self._data = data
+        self._size = data.batch_size * (data.trainer.world_size if data.trainer else 1)
+
+    def __len__(self) -> int:
+        return len(range(0, len(self._data.training.queries), self._size))
+
+    def __iter__(self) -> Iterator[Examples]:
+        data = self._data
+        epoch = data.trainer.current_epoch if data.trainer else 0
+        order = np.random.default_rng([data.seed, epoch]).permutation(len(data.training.queries))
+        first, data.skipped_batches = data.skipped_batches, 0
+        for start in range(first * self._size, len(order), self._size):
+            yield data.training.take(order[start : start + self._size])

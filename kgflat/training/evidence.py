@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from kgflat.evidence.embedding import Embedding
 from kgflat.evidence.reader import Reader
 from kgflat.graph.queries import examples_of
 from kgflat.models.devices import multiplies_bf16
-from kgflat.stage import Stage
+from kgflat.training.supervisor import SupervisedStage
 
 READER_BATCH = 64
 EMBEDDING_BATCH = 2048
@@ -36,7 +37,7 @@ def embedding_steps(facts: int) -> int:
     return min(max(20 * one_pass, 600), 100 * one_pass, 10_000)
 
 
-def fit_reader(reader: Reader, facts: np.ndarray, stage: Stage) -> None:
+def fit_reader(reader: Reader, facts: np.ndarray, stage: SupervisedStage) -> None:
     """Train on distinct facts. Two precautions keep repeated passes from teaching the answers by heart."""
     whole_graph = reader.edges
     passes = stage.steps / _one_pass(len(facts))
@@ -44,23 +45,35 @@ def fit_reader(reader: Reader, facts: np.ndarray, stage: Stage) -> None:
     if thinning and reader.likeness is not None:
         reader.likeness.freeze_tower()
     optimizer = torch.optim.AdamW(reader.parameter_groups(), betas=(0.9, 0.99), fused=True)
-    batches = _reader_batches(reader, facts, thinning)
-    stage.run(
-        optimizer, (reader.loss(rows[:, :3], rows[:, 3], disguised) for rows, disguised in batches), clip=True
-    )
-    reader.edges = whole_graph
+
+    def losses() -> Iterator[Tensor]:
+        batches = _reader_batches(reader, facts, thinning, stage.seed)
+        for rows, disguised in islice(batches, stage.first_step, None):
+            own, weight = stage.share(len(rows))
+            yield weight * reader.loss(rows[own, :3], rows[own, 3], disguised[own])
+
+    try:
+        stage.run(optimizer, losses(), clip=True)
+    finally:
+        reader.edges = whole_graph
 
 
-def fit_embedding(embedding: Embedding, facts: np.ndarray, stage: Stage) -> None:
+def fit_embedding(embedding: Embedding, facts: np.ndarray, stage: SupervisedStage) -> None:
     device = embedding.entities.device
     examples = torch.as_tensor(examples_of(facts), device=device)
 
-    def losses() -> Iterator[Tensor]:
+    def batches() -> Iterator[Tensor]:
+        random = torch.Generator().manual_seed(stage.seed)
         while True:
-            for index in torch.randperm(len(examples), device=device).split(EMBEDDING_BATCH):
-                with torch.autocast(device.type, torch.bfloat16, enabled=multiplies_bf16(device)):
-                    loss = embedding.loss(examples[index, :3], examples[index, 3])
-                yield loss
+            yield from torch.randperm(len(examples), generator=random).split(EMBEDDING_BATCH)
+
+    def losses() -> Iterator[Tensor]:
+        for index in islice(batches(), stage.first_step, None):
+            own, weight = stage.share(len(index))
+            rows = examples[index[own]]
+            with torch.autocast(device.type, torch.bfloat16, enabled=multiplies_bf16(device)):
+                loss = embedding.loss(rows[:, :3], rows[:, 3])
+            yield weight * loss
 
     optimizer = torch.optim.Adagrad(embedding.parameters(), _EMBEDDING_RATE, fused=device.type == "cpu")
     stage.run(optimizer, losses(), clip=False)
@@ -70,13 +83,15 @@ def _one_pass(facts: int, batch: int = READER_BATCH) -> int:
     return math.ceil(2 * facts / batch)
 
 
-def _reader_batches(reader: Reader, facts: np.ndarray, thinning: float) -> Iterator[tuple[Tensor, Tensor]]:
+def _reader_batches(
+    reader: Reader, facts: np.ndarray, thinning: float, seed: int
+) -> Iterator[tuple[Tensor, Tensor]]:
     """Shuffled examples `[batch, 4]`, and which of them pose as examples of a relation without facts.
 
     A reader that knows each entity's counts spots the hidden answer as the one whose count is short. That
     fails on held-out facts, so each round leaves out another `thinning` share of the graph.
     """
-    edges, random = reader.edges, np.random.default_rng(torch.initial_seed())
+    edges, random = reader.edges, np.random.default_rng(seed)
     round_steps = math.ceil(_one_pass(len(facts)) / _ROUNDS_PER_PASS)
     while True:
         kept = facts

@@ -43,7 +43,8 @@ class MaskedModule(CompletionModule):
         self.embedding_rate_scale, self.train_words = embedding_rate_scale, train_words
 
     def build_predictor(self, trainer: pl.Trainer, data: GraphData) -> MaskedPredictor:
-        device, progress = trainer.strategy.root_device, trainer.progress_bar_callback is not None
+        device = trainer.strategy.root_device
+        progress = trainer.progress_bar_callback is not None and trainer.is_global_zero
         with trainer.precision_plugin.forward_context():
             predictor = MaskedPredictor.pretrained(data.graph, self.config, device, progress)
         predictor.encoder.words.requires_grad_(self.train_words)

@@ -18,6 +18,7 @@ _NEEDLESS_ADVICE = (
     "does not have many workers",
     "logging interval",
     "LeafSpec",
+    "sync_dist=True",  # what we log is already the same in every process
 )
 
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ from kgflat.metrics import HitsAtK, MeanReciprocalRank
 from kgflat.models import LinkPredictor
 from kgflat.training.budget import Budget
 from kgflat.training.data import GraphData
+from kgflat.training.launch import team_of
+from kgflat.training.supervisor import Supervisor
 
 Schedule = Literal["linear", "constant"]
 
@@ -50,7 +53,7 @@ class CompletionModule(pl.LightningModule, ABC):
         """The options whose defaults the graph or the backbone has settled."""
         return {}
 
-    def fit_evidence(self, trainer: pl.Trainer, data: GraphData) -> None:
+    def fit_evidence(self, trainer: pl.Trainer, data: GraphData, supervisor: Supervisor) -> None:
         """Called before the network trains, if the predictor has evidence."""
 
     def prepare(self, trainer: pl.Trainer, data: GraphData, budget: Budget) -> None:
@@ -59,8 +62,11 @@ class CompletionModule(pl.LightningModule, ABC):
         self.validation, self.true_answers, self.budget = data.validation, data.true_answers, budget
         self.rank_cap = usual_cap(self.predictor)
         self.validation_batch_size = self.predictor.batch_size(self.rank_cap)
-        hits = {f"hits@{k}": HitsAtK(k) for k in (1, 10) if k <= self.rank_cap}
-        self.metrics = MetricCollection({"mrr": MeanReciprocalRank(self.rank_cap), **hits})
+        self.team = team_of(trainer)
+        # Every process is told all the ranks.
+        hits = {f"hits@{k}": HitsAtK(k, sync_on_compute=False) for k in (1, 10) if k <= self.rank_cap}
+        mrr = MeanReciprocalRank(self.rank_cap, sync_on_compute=False)
+        self.metrics = MetricCollection({"mrr": mrr, **hits})
 
     def configure_gradient_clipping(
         self,
@@ -77,10 +83,12 @@ class CompletionModule(pl.LightningModule, ABC):
         return -self.predictor.log_probs(batch, hide_answers=True).mean()
 
     def training_step(self, batch: Examples, batch_idx: int) -> Tensor:
-        loss = self.loss(batch)
-        require_finite(loss.item(), self.global_step)
+        own, weight = self.team.share(np.diff(batch.offsets))
+        loss = weight * self.loss(batch.take(own))
+        whole_loss = self.team.mean(loss.item())
+        require_finite(whole_loss, self.global_step)
         earlier, self.examples_seen = self.examples_seen, self.examples_seen + len(batch)
-        self.log("train/loss", loss, prog_bar=True, batch_size=len(batch))
+        self.log("train/loss", whole_loss, prog_bar=True, batch_size=len(batch))
         logged = {
             "train/examples": float(self.examples_seen),
             "train/rate": self.learning_rate * self._rate(),
@@ -91,7 +99,11 @@ class CompletionModule(pl.LightningModule, ABC):
         return loss
 
     def validation_step(self, batch: Examples, batch_idx: int) -> None:
-        self.metrics.update(filtered_ranks(self.predictor, batch, self.true_answers, self.rank_cap))
+        def ranks(part: Examples) -> Tensor:
+            return filtered_ranks(self.predictor, part, self.true_answers, self.rank_cap).cpu()
+
+        parts = list(batch.batches(math.ceil(len(batch.queries) / self.team.size)))
+        self.metrics.update(torch.cat(self.team.map(ranks, parts)).to(self.device))
 
     def on_validation_epoch_end(self) -> None:
         figures = {name: float(value) for name, value in self.metrics.compute().items()}

@@ -3,18 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
 from kgflat.errors import require_range
-from kgflat.graph.queries import Examples, distinct
+from kgflat.graph.queries import Examples, distinct, sample
 from kgflat.models import Seq2SeqConfig, Seq2SeqPredictor
-from kgflat.stage import Stage
 from kgflat.training.calibration import UNCHECKED_TRUST, calibrate_evidence, calibrate_network
 from kgflat.training.data import GraphData
 from kgflat.training.evidence import embedding_steps, fit_embedding, fit_reader, reader_steps
 from kgflat.training.module import CompletionModule, Schedule
+from kgflat.training.supervisor import StopRequestedError, SupervisedStage, Supervisor
 
 # Small, so that the untrained network does not drown the evidence; at zero it would get no gradient.
 _FIRST_NETWORK_WEIGHT = 0.2
@@ -22,6 +23,7 @@ _NETWORK_WEIGHT_RATE = 0.01
 # Of the time that is left when each begins, at most. A second buys more from them than from the network.
 _EMBEDDING_SHARE, _READER_SHARE = 0.2, 0.7
 _EVIDENCE_STEPS_PER_STEP = 5  # at most, under a limit on the network's steps
+_HASTY_QUERIES = 100  # to calibrate on, when training is told to stop
 
 
 class Seq2SeqModule(CompletionModule):
@@ -74,39 +76,40 @@ class Seq2SeqModule(CompletionModule):
             {"params": [predictor.network_weight], "lr": _NETWORK_WEIGHT_RATE},
         ]
 
-    def fit_evidence(self, trainer: pl.Trainer, data: GraphData) -> None:
+    def fit_evidence(self, trainer: pl.Trainer, data: GraphData, supervisor: Supervisor) -> None:
         assert self.predictor.evidence is not None
         evidence, facts = self.predictor.evidence.to(trainer.strategy.root_device), distinct(data.graph.train)
 
-        def stage(title: str, given_steps: int | None, usual_steps: int, share: float) -> Stage:
+        def stage(title: str, given_steps: int | None, usual_steps: int, share: float) -> SupervisedStage:
             if trainer.max_steps > 0:
                 usual_steps = min(usual_steps, _EVIDENCE_STEPS_PER_STEP * trainer.max_steps)
-            steps = usual_steps if given_steps is None else given_steps
-            return Stage(
-                title, steps, share * self.budget.seconds_left(), trainer.progress_bar_callback is not None
-            )
+            return supervisor.stage(title, usual_steps if given_steps is None else given_steps, share)
 
-        if evidence.embedding is not None:
-            steps = embedding_steps(len(facts))
-            fit_embedding(
-                evidence.embedding, facts, stage("Embedding", self.embedding_steps, steps, _EMBEDDING_SHARE)
-            )
-        fit_reader(
-            evidence.reader,
-            facts,
-            stage(
-                "Reader",
-                self.reader_steps,
-                reader_steps(len(facts), data.graph.timeline is not None),
-                _READER_SHARE,
-            ),
-        )
-        if len(data.validation):
-            calibrate_evidence(evidence, data.validation)
+        def calibrate(validation: Examples) -> None:
+            if len(validation):
+                calibrate_evidence(evidence, validation, self.team)
+
+        try:
+            if evidence.embedding is not None:
+                steps = embedding_steps(len(facts))
+                embedding_stage = stage("Embedding", self.embedding_steps, steps, _EMBEDDING_SHARE)
+                fit_embedding(evidence.embedding, facts, embedding_stage)
+            steps = reader_steps(len(facts), data.graph.timeline is not None)
+            fit_reader(evidence.reader, facts, stage("Reader", self.reader_steps, steps, _READER_SHARE))
+        except StopRequestedError:
+            # Or the model that is left behind would make no use of its embedding.
+            queries = np.arange(len(data.validation.queries))
+            calibrate(data.validation.take(sample(queries, _HASTY_QUERIES, seed=0)))
+            raise
+        calibrate(data.validation)
+
+    def setup(self, stage: str) -> None:
+        if self.predictor.evidence is not None:
+            self.predictor.evidence.requires_grad_(False)  # or DDP would exchange its tables at every step
 
     def on_train_start(self) -> None:
         self.predictor.backbone.sparse_gradients = True
-        if self.predictor.has_evidence:
+        if self.predictor.has_evidence and not self.global_step:
             self.predictor.network_weight.data.fill_(_FIRST_NETWORK_WEIGHT)
             self.predictor.trust.fill_(UNCHECKED_TRUST)
 
@@ -131,5 +134,5 @@ class Seq2SeqModule(CompletionModule):
 
     def on_validation_epoch_start(self) -> None:
         if self.predictor.has_evidence and self.global_step:
-            calibrate_network(self.predictor, self.validation)
+            calibrate_network(self.predictor, self.validation, self.team)
             self.log("val/trust", self.predictor.trust)

@@ -13,6 +13,7 @@ from kgflat.models import runs
 from kgflat.models.devices import choose_device, multiplies_bf16
 from kgflat.training.budget import Budget
 from kgflat.training.callbacks import BudgetBar
+from kgflat.training.launch import adapt_strategy, launched_layout
 
 TRAINER_DEFAULTS = {
     "devices": 1,
@@ -25,11 +26,17 @@ _VALIDATIONS = 3
 
 
 def build_trainer(
-    given: dict[str, Any], device: str | None, run: Path, budget: Budget, *own: pl.Callback
+    given: dict[str, Any],
+    device: str | None,
+    run: Path,
+    budget: Budget,
+    *own: pl.Callback,
+    parallel: bool = False,
 ) -> pl.Trainer:
+    """`parallel` says that the module can share its work between processes."""
     require_range(1, None, accumulate_grad_batches=given["accumulate_grad_batches"])
     callbacks = given["callbacks"] or []
-    callbacks = [*(callbacks if isinstance(callbacks, list) else [callbacks]), budget, *own]
+    callbacks = [*(callbacks if isinstance(callbacks, list) else [callbacks]), *own, budget]
 
     def has(kind: type) -> bool:
         return any(isinstance(callback, kind) for callback in callbacks)
@@ -50,6 +57,10 @@ def build_trainer(
         place = choose_device(device)
         options["accelerator"] = place.type
         if place.type != "cpu" and place.index is not None:
+            if given["devices"] not in (1, "1", "auto"):
+                raise KGFlatError(
+                    f"--device {device} names one device; with --trainer.devices, say {place.type}"
+                )
             options["devices"] = [place.index]
     if given["precision"] is None:
         kind = "cuda" if options["accelerator"] == "gpu" else options["accelerator"]
@@ -58,6 +69,8 @@ def build_trainer(
     options |= _validation_schedule(given, budget)
     # The budget keeps the time. Metric states made in inference mode could not be updated later.
     options |= {"callbacks": callbacks, "max_time": None, "inference_mode": False}
+    if parallel:
+        options |= launched_layout(options) | {"use_distributed_sampler": False}
     trainer = pl.Trainer(**options)
     if not hasattr(trainer, "val_check_interval"):
         # Lightning leaves it unset for an interval in time, and its own EarlyStopping then fails.
@@ -65,7 +78,9 @@ def build_trainer(
 
     choose_device(trainer.strategy.root_device)
     if trainer.world_size > 1:
-        raise KGFlatError("training runs on one device; set --trainer.devices to 1")
+        if not parallel:
+            raise KGFlatError("this training runs on one device; set --trainer.devices to 1")
+        adapt_strategy(trainer)
     if trainer.precision not in ("32-true", "bf16-mixed"):
         raise KGFlatError(f"the precision must be 32-true or bf16-mixed, not {trainer.precision}")
     return trainer
