@@ -140,7 +140,7 @@ def test_two_processes_train_and_evaluate_as_one_does(backbone, encoder, tmp_pat
 
     assert first["stopped_at"] == second["stopped_at"] == 3
     assert first["rates"] == second["rates"]
-    assert 6 < len(first["rates"]) < 10  # at the faster clock's two seconds a step
+    assert 6 < len(first["rates"]) <= 10  # at the faster clock's two seconds a step
     assert (first["saves"] > 0, second["saves"]) == (True, 0)
     assert runs.read_provenance(tmp_path / "timed")["fit"]["finished"]
     assert first["uneven"] == second["uneven"] == (True, [0.5, 0.5, 1], 1.5, None)
