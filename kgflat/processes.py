@@ -4,6 +4,7 @@ import atexit
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -12,7 +13,8 @@ from torch import Tensor, distributed
 
 from kgflat.errors import KGFlatError
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -90,8 +92,8 @@ class Team:
                 parameter.grad = gradient.view_as(parameter)
         for table in (parameter for parameter, kind in zip(parameters, kinds, strict=True) if kind == 2):
             parts = self.gather(None if table.grad is None else table.grad.coalesce().cpu())
-            first, *others = (part for part in parts if part is not None)
-            table.grad = (sum(others, first) / self.size).to(table.device)
+            total = reduce(torch.add, [part for part in parts if part is not None])
+            table.grad = (total / self.size).to(table.device)
 
     def _reduce(self, values: Sequence[float], operation: str) -> list[float]:
         if self.size == 1:

@@ -118,6 +118,13 @@ def test_a_single_fact_is_enough(fit):
     assert [prediction.entity for prediction in model.predict("Oslo", "capital of")] == ["Norway", "Oslo"]
 
 
+def test_the_reading_options_reach_the_reader(fit, tmp_path):
+    (tmp_path / "facts.txt").write_text("in|Norway|Oslo\nin|Norway|Bergen\n")
+    data = {"read": {"columns": "3,1,2", "header": 0}, "read.separator": "|", "read.split": "none"}
+    model = fit(tmp_path / "facts.txt", max_steps=1, model=NO_EVIDENCE, data=data)
+    assert sorted(model.graph.facts("train")) == [("Bergen", "in", "Norway"), ("Oslo", "in", "Norway")]
+
+
 def test_a_run_records_its_config_which_repeats_it(backbone, tmp_path):
     first = kgflat.fit(
         "world", tmp_path / "a", backbone=backbone, max_steps=2, seed=7, data={"validation_queries": 0}

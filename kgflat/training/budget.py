@@ -91,9 +91,10 @@ class Budget(pl.Callback):
         self.spent, unvalidated = team_of(trainer).largest(self.spent, self._seconds_unvalidated)
         if self.spent >= 1:
             trainer.should_stop = True
-        if (interval := trainer._val_check_time_interval) is not None:
-            # Lightning would ask each process's own clock whether to validate, and they would part ways.
-            trainer._last_val_time = -math.inf if unvalidated >= interval else math.inf
+        # Lightning would ask each process's own clock whether to validate, and they would part ways.
+        timer: Any = trainer
+        if (interval := timer._val_check_time_interval) is not None:
+            timer._last_val_time = -math.inf if unvalidated >= interval else math.inf
 
     def on_train_batch_start(self, *args: Any) -> None:
         between_steps = self._mark()

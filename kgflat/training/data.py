@@ -11,9 +11,11 @@ from torch.utils.data import DataLoader
 
 from kgflat.errors import KGFlatError, require_range
 from kgflat.graph import Graph, GraphSource, load_graph
+from kgflat.graph.options import ReadOptions
 from kgflat.graph.queries import AnswerIndex, Examples, distinct, examples_of, sample, without
 
 _VALIDATION_QUERIES = 1000
+_USUAL_READING = ReadOptions()
 
 
 def affordable_validation(seconds: float | None) -> int:
@@ -30,6 +32,7 @@ class GraphData(pl.LightningDataModule):
         batch_size: int = 16,
         max_answers: int = 32,
         validation_queries: int | None = None,
+        read: ReadOptions = _USUAL_READING,
     ) -> None:
         """
         Args:
@@ -39,11 +42,13 @@ class GraphData(pl.LightningDataModule):
                 1 trains fact by fact, as the paper does.
             validation_queries: The size of the validation sample. By default 1000, or fewer under a short
                 time limit. With 0 the last model is kept.
+            read: How to read and split the graph.
         """
         super().__init__()
         require_range(1, None, batch_size=batch_size, max_answers=max_answers)
         require_range(0, None, validation_queries=validation_queries)
         self.source: GraphSource | None = graph
+        self.read = read
         self.batch_size, self.max_answers, self.validation_queries = (
             batch_size,
             max_answers,
@@ -56,7 +61,10 @@ class GraphData(pl.LightningDataModule):
     def graph(self) -> Graph:
         if self.source is None:
             raise KGFlatError("name a graph with --data.graph, for example --data.graph world")
-        return load_graph(self.source)
+        given = {
+            name: value for name, value in vars(self.read).items() if value != getattr(_USUAL_READING, name)
+        }
+        return load_graph(self.source, **given)
 
     @cached_property
     def training(self) -> Examples:
