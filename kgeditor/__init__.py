@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kgeditor.api import build, fit, load_edit_set, load_editor, test
+    from kgeditor.comparison import Comparison
     from kgeditor.edit_files import read_edits
     from kgeditor.editor import EditFailedError, Editor
     from kgeditor.log import Edit
@@ -13,12 +14,14 @@ if TYPE_CHECKING:
 # Importing torch takes seconds, so each name is fetched on first use.
 _MODULES = {
     "api": ("build", "fit", "load_edit_set", "load_editor", "test"),
+    "comparison": ("Comparison",),
     "editor": ("EditFailedError", "Editor"),
     "edit_files": ("read_edits",),
     "log": ("Edit",),
     "methods": ("EditMethod",),
 }
 __all__ = [
+    "Comparison",
     "Edit",
     "EditFailedError",
     "EditMethod",

@@ -16,8 +16,9 @@ from tqdm import tqdm
 
 import kgflat
 from kgeditor import checks
+from kgeditor.comparison import Comparison, compare
 from kgeditor.edit_files import read_edits, write_edits
-from kgeditor.log import Edit, as_edit
+from kgeditor.log import Edit, Edits, as_edit
 from kgeditor.methods.base import editable
 from kgeditor.resolving import newcomers, resolve, verdicts_of
 from kgeditor.shared_run import SharedRun
@@ -45,11 +46,13 @@ class Editor:
     returns its `Edit`. One that is refused or does not take raises an error, and changes nothing.
     """
 
-    def __init__(self, model: LinkPredictor, *, progress: bool = True) -> None:
-        """The first editor of a model learns its key space, which takes some seconds."""
+    def __init__(
+        self, model: LinkPredictor, *, progress: bool = True, shared: SharedRun | None = None
+    ) -> None:
+        """The first editor of a model learns its key space in some seconds. `open` gives `shared`."""
         self.model = editable(model)
         self._progress, self._lock = progress, RLock()
-        self._run: SharedRun | None = None
+        self._run = shared
         self._reviser = Reviser(self.model, progress)
 
     @classmethod
@@ -58,14 +61,12 @@ class Editor:
     ) -> Self:
         """Edit a run itself: each operation first takes in what others stored there, and is then stored."""
         shared = SharedRun(Path(run).expanduser())
-        editor = cls(kgflat.load(run, device), progress=progress)
-        editor._run = shared
-        return editor
+        return cls(kgflat.load(run, device), progress=progress, shared=shared)
 
     @property
     def log(self) -> list[Edit]:
         """The edits that stand, oldest first."""
-        return [Edit(**record) for record in self.model.revision.log]
+        return Edits(Edit(**record) for record in self.model.revision.log)
 
     def add(
         self, head: str, relation: str, tail: str, *, time: Time | None = None, note: str | None = None
@@ -127,11 +128,11 @@ class Editor:
             model, resolved = self.model, resolve(asked, self.model.graph, self.model.trained_graph)
             entities, relations = newcomers(resolved)
             self._reviser.admit(model.revision.entities + entities, model.revision.relations + relations)
-            done: list[Edit] = []
+            done = Edits()
             hidden = not self._progress or len(resolved) <= _BATCH
             with tqdm(desc="Editing", total=len(resolved), unit=" edits", disable=hidden, leave=False) as bar:
                 for batch in _batches(resolved):
-                    done += self._make(batch)
+                    done.extend(self._make(batch))
                     bar.update(len(batch))
             if strict and (failed := [edit for edit in done if not edit.took]):
                 raise EditFailedError(failed)
@@ -151,7 +152,18 @@ class Editor:
             self._reviser.admit(*newcomers(kept))
             self._reviser.settle(verdicts_of(kept, self.model.graph)[0])
             self.model.revision = self.model.revision.changed(log=tuple(edit.record() for edit in kept))
-            return undone
+            return Edits(undone)
+
+    def compare(self, edit: Edit | int, *, direction: str | None = None, k: int = 8) -> Comparison:
+        """What one edit of the log does: its query's `k` best answers without it and with it.
+
+        Args:
+            direction: The end to ask for, "tail" or "head". By default the one replaced, or else the tail.
+        """
+        with self._lock:
+            by_id = {each.id: each for each in self.log}
+            chosen = by_id.pop(_id_in(by_id, edit))
+            return compare(self.model, chosen, self._with_only(list(by_id.values())), direction, k)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the log as JSON lines, which `read_edits` reads."""
@@ -159,6 +171,16 @@ class Editor:
 
     def _one(self, **arguments: Any) -> Edit:
         return self.apply([as_edit(arguments)], strict=True)[0]
+
+    @contextmanager
+    def _with_only(self, edits: Sequence[Edit]) -> Iterator[None]:
+        """A context in which only these edits decide facts. Nothing is stored, and every newcomer stays."""
+        usual = self.model.revision
+        try:
+            self._reviser.settle(verdicts_of(edits, self.model.graph)[0])
+            yield
+        finally:
+            self.model.revision = usual
 
     def _make(self, edits: list[Edit]) -> list[Edit]:
         """Apply edits that name no fact twice, and roll back those that fail their checks."""
@@ -221,7 +243,7 @@ def _batches(edits: Sequence[Edit]) -> Iterator[list[Edit]]:
 def _id_in(log: Mapping[int | None, Edit], edit: Edit | int) -> int | None:
     id_ = edit.id if isinstance(edit, Edit) else edit
     if not isinstance(id_, Integral | None):
-        raise KGFlatError(f"undo takes edits or their ids, which are numbers, not {edit!r:.80}")
+        raise KGFlatError(f"give edits or their ids, which are numbers, not {edit!r:.80}")
     if id_ not in log or (isinstance(edit, Edit) and log[id_] != edit):
         raise KGFlatError(f"the log has no edit {edit}; it may have been undone already")
     return id_

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from kgflat.edit_log import FORMAT_VERSION
 from kgflat.errors import KGFlatError
+from kgflat.tables import html_table
 
 # For each operation, the fields that it needs, and those that it may have beside a note.
 OPERATIONS = {
@@ -15,6 +16,7 @@ OPERATIONS = {
     "add_entity": (("name",), ("description", "entity")),
     "add_relation": (("name",), ("description", "relation")),
 }
+_MOST_SHOWN = 20  # edits, in a notebook
 
 
 class Check(NamedTuple):
@@ -96,6 +98,25 @@ class Edit:
         else:
             parts = [self.name, self.head, None if self.name else self.relation, self.tail, self.time]
         return f"{self.op} ({', '.join(part for part in parts if part)})"
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (", ".join(fact), "added" if added else "removed", end, before or "far", after or "far")
+            for fact, end, added, before, after, _ in self.checks
+        ]
+        checks = html_table(["Fact", "Was", "Asked for", "Rank before", "Rank after"], rows)
+        return Edits([self])._repr_html_() + checks * bool(rows)
+
+
+class Edits(list[Edit]):
+    """A list that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        # Those that did not take come first, so that a long list cannot hide them.
+        shown = sorted(self, key=lambda edit: edit.took)[:_MOST_SHOWN]
+        rows = [(edit.id or "did not take", str(edit), edit.made, edit.note) for edit in shown]
+        more = f"<p>and {len(self) - len(shown):,} more</p>" * (len(self) > len(shown))
+        return html_table(["Id", "Edit", "Made", "Note"], rows) + more
 
 
 ARGUMENTS = ("head", "relation", "tail", "old", "new", "time", "entity", "name", "description", "note")

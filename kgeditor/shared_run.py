@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kgflat.errors import KGFlatError, first_line
-from kgflat.models import runs
+from kgflat.models import LinkPredictor, runs
 from kgflat.models.editable import CHANGE_FILES, EditablePredictor
 from kgflat.models.revision import Revision
 
@@ -16,20 +16,23 @@ class SharedRun:
     def __init__(self, run: Path) -> None:
         self._run, self._identity = run, _identity(run)
 
+    def refresh(self, model: LinkPredictor) -> Path:
+        """Give the model the stored edits, and return their folder. It takes no lock and writes nothing."""
+        folder = runs.require_model(self._run)
+        with runs.reporting_damage(self._run):
+            if (identity := _identity(self._run)) != self._identity:
+                # Only a copy of this very model can hold one of its revisions.
+                if (Revision.read(folder) or Revision()).stamp not in model.seen_revisions:
+                    raise KGFlatError(f"the model in {self._run} was replaced meanwhile; open the run again")
+                self._identity = identity
+            model.read_edits(folder)
+        return folder
+
     @contextmanager
     def synchronised(self, model: EditablePredictor) -> Iterator[Callable[[], None]]:
         """Hold the run's lock, and give the model the stored edits. Yields the call that stores new ones."""
         with runs.locked(self._run):
-            folder = runs.require_model(self._run)
-            with runs.reporting_damage(self._run):
-                if (identity := _identity(self._run)) != self._identity:
-                    # Only a copy of this very model can hold one of its revisions.
-                    if (Revision.read(folder) or Revision()).stamp not in model.seen_revisions:
-                        raise KGFlatError(
-                            f"the model in {self._run} was replaced meanwhile; open the run again"
-                        )
-                    self._identity = identity
-                model.read_edits(folder)
+            folder = self.refresh(model)
 
             def store() -> None:
                 try:
