@@ -1,5 +1,6 @@
 """What each command does. Heavy imports wait for the command that needs them."""
 
+import os
 import time
 from argparse import Namespace
 from collections.abc import Sequence
@@ -23,7 +24,8 @@ def _dispatch(args: list[str]) -> tuple[Outcome, bool]:
     if args[:1] in (["build"], ["fit"]):
         return {"build": _build, "fit": _fit}[args[0]](args[1:]), "--json" in args
     options = build_parser().parse_args(args)
-    command = {"edit": _edit, "log": _log, "undo": _undo, "export": _export}.get(options.command, _score)
+    commands = {"edit": _edit, "log": _log, "undo": _undo, "demo": _demo, "export": _export}
+    command = commands.get(options.command, _score)
     return command(options), getattr(options, "json", False)
 
 
@@ -102,3 +104,11 @@ def _undo(options: Namespace) -> Outcome:
     editor = Editor.open(options.run, options.device)
     undone = editor.undo(options.ids or editor.log)
     return Outcome([edit.record() for edit in undone], reports.undone(undone))
+
+
+def _demo(options: Namespace) -> Outcome:
+    from kgeditor.demo import serve
+
+    given = {name: getattr(options, name) for name in ("host", "port", "read_only", "device")}
+    serve(options.run, password=os.environ.get("KGEDITOR_PASSWORD"), **given)
+    return Outcome(None, "Stopped.")

@@ -23,8 +23,9 @@ def build_parser() -> argparse.ArgumentParser:
     commands = Commands("kgeditor", "Correct and extend a trained model without retraining it.")
     stored = argparse.ArgumentParser(add_help=False)
     stored.add_argument("--run", required=True, help="the folder of a saved model")
-    running = argparse.ArgumentParser(add_help=False, parents=[stored, printing_options()])
-    running.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    loaded = argparse.ArgumentParser(add_help=False, parents=[stored])
+    loaded.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    running = argparse.ArgumentParser(add_help=False, parents=[loaded, printing_options()])
 
     edit = commands.add("edit", "Make one edit, or those of a file, and store them in the run.", running)
     edit.add_argument("op", nargs="?", choices=list(OPERATIONS), help="the one edit's operation")
@@ -39,6 +40,14 @@ def build_parser() -> argparse.ArgumentParser:
     undo = commands.add("undo", "Take edits out of a run.", running)
     undo.add_argument("ids", nargs="*", type=int, metavar="ID", help="as the log shows them")
     undo.add_argument("--all", action="store_true", help="every edit")
+    demo = commands.add("demo", "Serve a web page to ask, edit and see what changed.", loaded)
+    demo.add_argument("--port", type=int, default=7860, help="0 takes any free one (default: 7860)")
+    demo.add_argument("--read-only", action="store_true", help="turn editing off")
+    demo.add_argument(
+        "--host",
+        default="127.0.0.1",
+        help="the address to listen on; any but loopback needs a password in KGEDITOR_PASSWORD",
+    )
 
     commands.add("build", "Make an edit set and its base model.")
     commands.add("fit", "Train an editor on a run's edit set.")
