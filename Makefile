@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 RUN := runs/quickstart
 
-.PHONY: install test lint quickstart
+.PHONY: install test acceptance lint quickstart
 
 install: $(INSTALLED)
 
@@ -15,6 +15,10 @@ $(INSTALLED): setup.cfg constraints.txt
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+# Drives the web page in Chromium, and installs the package into a clean environment, which needs PyPI.
+acceptance: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile acceptance
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
