@@ -52,7 +52,7 @@ class Comparison:
         return draw(self)
 
     def _repr_html_(self) -> str:
-        pairs = zip(self.before[: self.k], self.after[: self.k], strict=True)
+        pairs = zip(self.before[: self.k], self.after[: self.k], strict=False)
         rows = [
             (rank, old.name, exp(old.score), new.name, exp(new.score))
             for rank, (old, new) in enumerate(pairs, start=1)
@@ -80,16 +80,16 @@ def compare(
     def best_nearby() -> list[list[str]]:
         return [[each.entity for each in answers] for answers in model.predict_batch(nearby, k=1)]
 
-    def scored(entities: list[str]) -> list[Prediction]:
-        return model.predict(**query, k=len(entities), candidates=entities)
+    def followed_by(best: list[Prediction], others: list[Prediction]) -> list[Prediction]:
+        rest = {*(each.entity for each in others), *edited} - {each.entity for each in best}
+        return best + (model.predict(**query, k=len(rest), candidates=rest) if rest else [])
 
-    leading, now = model.predict(**query, k=k), best_nearby()
+    edited = [graph.entities[answer] for answer in examples[:, 3]]
+    after, now = model.predict(**query, k=k), best_nearby()
     with without:
-        named = [each.entity for each in (*model.predict(**query, k=k), *leading)]
-        candidates = list(dict.fromkeys(named + [graph.entities[answer] for answer in examples[:, 3]]))
-        before, earlier = scored(candidates), best_nearby()
+        before, earlier = followed_by(model.predict(**query, k=k), after), best_nearby()
     changed = [each for each, old, new in zip(nearby, earlier, now, strict=True) if old != new]
-    return Comparison(edit, query, before, scored(candidates), nearby, changed, graph, k)
+    return Comparison(edit, query, before, followed_by(after, before), nearby, changed, graph, k)
 
 
 def query_in_ids(graph: Graph, row: np.ndarray) -> dict[str, Any]:
