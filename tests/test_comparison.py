@@ -64,7 +64,7 @@ def test_a_nearby_query_that_changes_is_counted(build):
 
 
 def test_the_picture_and_the_tables_show_the_scores_and_keep_names_as_text(build):
-    graph, name = random_graph(), r"<i>$\nothing$"
+    graph, name = random_graph(), r"<i>$\oops$"
     model = build(replace(graph, entity_names=(name, *graph.entity_names[1:])))
     editor = kgeditor.Editor(model, progress=False)
     results = editor.apply([{"op": "add", "head": "e5", "relation": "r0", "tail": "e0", "note": name}])
