@@ -5,7 +5,7 @@ torch hands them to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -15,17 +15,32 @@ from torch.nn import functional as F
 _LEAST_WEIGHTS = 2**16  # below this, setting up a product costs more than it saves
 
 
-def linear(inputs: Tensor, weight: Tensor, packed: Tensor | None = None) -> Tensor:
-    """`inputs @ weight.T`, from `[rows, width]` and `[columns, width]`. For `packed`, see `packing`."""
+class Packed:
+    """A weight that will not change, in oneDNN's own layout. Each form is made when it is first needed."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self.weight = weight
+
+    @cached_property
+    def layout(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().contiguous(), 64)
+
+    @cached_property
+    def transposed(self) -> "Packed":
+        return Packed(self.weight.detach().T)
+
+
+def linear(inputs: Tensor, weight: Tensor, packed: Packed | None = None) -> Tensor:
+    """`inputs @ weight.T`, from `[rows, width]` and `[columns, width]`."""
     if not inputs.is_cpu or inputs.ndim != 2 or not len(inputs) or weight.numel() < _LEAST_WEIGHTS:
         return F.linear(inputs, weight)
     if torch.is_autocast_enabled("cpu"):
         return F.linear(padded(inputs), weight)[: len(inputs)]
     if not (inputs.dtype == torch.float32 and _suits_onednn(weight)):
         return F.linear(inputs, weight)
-    if torch.is_grad_enabled() and (inputs.requires_grad or weight.requires_grad):
-        return _OneDNNProduct.apply(padded(inputs), weight)[: len(inputs)]
-    return _OneDNNProduct.forward(padded(inputs), weight if packed is None else packed)[: len(inputs)]
+    differentiated = torch.is_grad_enabled() and (inputs.requires_grad or weight.requires_grad)
+    product = _OneDNNProduct.apply if differentiated else _product
+    return product(padded(inputs), weight, packed)[: len(inputs)]
 
 
 def padded(rows: Tensor) -> Tensor:
@@ -43,11 +58,11 @@ class Linear(nn.Linear):
 
     def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
         super().__init__(inputs, outputs, bias)
-        self.packed: tuple[Tensor, Tensor] | None = None  # a weight, and the same in oneDNN's layout
+        self.packed: Packed | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:
         # A patch may have put another weight in the packed one's place.
-        packed = self.packed[1] if self.packed and self.packed[0] is self.weight else None
+        packed = self.packed if self.packed and self.packed.weight is self.weight else None
         product = linear(inputs, self.weight, packed)
         return product if self.bias is None else product + self.bias.to(product.dtype)
 
@@ -58,14 +73,10 @@ def packing(network: nn.Module) -> Iterator[None]:
 
     oneDNN otherwise lays a weight out again for each product, which takes as long as sixteen rows do.
     """
-    layers = [
-        layer
-        for layer in network.modules()
-        if isinstance(layer, Linear) and not layer.packed and _suits_onednn(layer.weight)
-    ]
+    layers = [layer for layer in network.modules() if isinstance(layer, Linear) and not layer.packed]
     try:
         for layer in layers:
-            layer.packed = layer.weight, torch.ops.mkldnn._reorder_linear_weight(layer.weight.data, 64)
+            layer.packed = Packed(layer.weight)
         yield
     finally:
         for layer in layers:
@@ -83,20 +94,25 @@ def _onednn_is_faster() -> bool:
     return torch.backends.mkldnn.is_available() and bool(cpu.get("avx512_f")) and "AMD" in cpu["cpu_name"]
 
 
+def _product(inputs: Tensor, weight: Tensor, packed: Packed | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(
+        inputs, packed.layout if packed else weight, None, "none", [], ""
+    )
+
+
 class _OneDNNProduct(torch.autograd.Function):
     @staticmethod
-    def forward(inputs: Tensor, weight: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], "")
+    def forward(context: Any, inputs: Tensor, weight: Tensor, packed: Packed | None) -> Tensor:
+        context.save_for_backward(inputs, weight)
+        context.packed = packed
+        return _product(inputs, weight, packed)
 
     @staticmethod
-    def setup_context(context: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        context.save_for_backward(*inputs)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        inputs, weight = context.saved_tensors
-        for_inputs, for_weight = context.needs_input_grad
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        (inputs, weight), packed = context.saved_tensors, context.packed
+        for_inputs, for_weight, _ = context.needs_input_grad
         return (
-            linear(gradient, weight.T) if for_inputs else None,
+            linear(gradient, weight.T, packed and packed.transposed) if for_inputs else None,
             linear(gradient.T, inputs.T) if for_weight else None,
+            None,
         )

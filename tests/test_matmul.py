@@ -26,4 +26,7 @@ def test_a_packed_layer_gives_the_same_product_and_yields_to_a_patch(monkeypatch
         torch.testing.assert_close(layer(inputs), inputs @ layer.weight.T, rtol=1e-3, atol=1e-3)
         with Patch({"weight": other}).on(layer):
             torch.testing.assert_close(layer(inputs), inputs @ other.T, rtol=1e-3, atol=1e-3)
+        with torch.enable_grad():
+            (gradient,) = torch.autograd.grad(layer(inputs.requires_grad_()).sum(), inputs)
+        torch.testing.assert_close(gradient, layer.weight.sum(0).expand(5, -1), rtol=1e-3, atol=1e-3)
     assert layer.packed is None

@@ -12,7 +12,7 @@ methods:
   k-adapter:
   calinet:
   ke: {fit.model.learning_rate: 0.003}
-  mend:
+  mend: {fit.model.margin: 0.03}
   kgeditor:
   slots:
   lookup:

@@ -4,7 +4,7 @@ kind: editing
 graphs: [E-FB15k237]
 methods:
   ke: {fit.model.learning_rate: 0.003}
-  mend:
+  mend: {fit.model.margin: 0.03}
   kgeditor:
   published: {method: kgeditor, fit.config: experiments/editing/published.yaml, fit.trainer.max_steps: -1}
 settings:
