@@ -46,7 +46,7 @@ def usual_split(model: LinkPredictor) -> str | None:
 
 
 def results(model: LinkPredictor, split: str, limit: int | None, seed: int, progress: bool) -> Breakdown:
-    options = {"split": split, "limit": limit, "seed": seed, "progress": progress}
+    options = {"split": split, "limit": limit, "seed": seed, "progress": progress, "shard": False}
     evaluation, examples, ranks = _ranked(model, options)
     graph, cap, sampled = model.graph, evaluation["rank_cap"], "mrr_se" in evaluation
     degrees = np.bincount(graph.train[:, [0, 2]].ravel(), minlength=len(graph.entities))
