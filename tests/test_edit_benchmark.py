@@ -134,6 +134,17 @@ def test_an_interrupted_build_resumes_and_gives_the_same_set(edit_run, backbone,
         kgeditor.build("world", tmp_path, "edit", **options(backbone, seed=1))
 
 
+def test_a_build_reads_a_file_as_told_and_refuses_several_devices(tmp_path, capsys):
+    (tmp_path / "facts.csv").write_text("a,b,c\n")
+    command = ["build", f"--data.graph={tmp_path / 'facts.csv'}", "--task=add", f"--out={tmp_path / 'run'}"]
+    for option, cause in (
+        ("--data.read.separator=ab", "one character"),
+        ("--trainer.devices=2", "one device"),
+    ):
+        assert main([*command, option]) == 2
+        assert cause in capsys.readouterr().err
+
+
 def test_a_base_model_that_answer_frequency_beats_is_refused(build):
     world, recipe, random = kgflat.load_graph("world"), Recipe("add"), np.random.default_rng(0)
     plan = plans.hold_out_entities(world, recipe, random)

@@ -75,7 +75,7 @@ def test_edits_and_editors_are_shown_and_users_text_stays_text(build, tmp_path):
     (log := run / "editors" / "mine" / "logs" / "version_0").mkdir(parents=True)
     (log / "metrics.csv").write_text("step,train/cross_entropy,train/kl\n9,2.5,0.1\n19,1.5,0.2\n")
     scores = dict.fromkeys(["succ@3", "rk@3", "reworded_succ@1", "er_roc", "rk_roc"]) | {"succ@1": 0.875}
-    scores |= {"split": "test", "edits": 8, "protocol": "filtered", "ms_per_edit": 12.0}
+    scores |= {"split": "test", "edits": 8, "batch_size": 2, "protocol": "filtered", "ms_per_edit": 12.0}
     scores |= {"standard_errors": {"succ@1": 0.117}, "base_model_hash": "another"}
     (run / "editors" / "mine" / "test.json").write_text(json.dumps(scores))
     page = Page(kgflat.write_report(run, limit=10, progress=False))

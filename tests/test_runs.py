@@ -13,6 +13,7 @@ import torch
 from oracles import PAPER
 from tiny import random_graph, save_backbone
 
+import kgeditor
 import kgflat
 from kgflat import KGFlatError, Search
 from kgflat.models import runs
@@ -136,6 +137,18 @@ def test_a_link_out_of_a_run_is_refused(tmp_path, name):
     (tmp_path / "run" / name).symlink_to(outside)
     with pytest.raises(KGFlatError, match=f"{name} is a link"):
         kgflat.load(tmp_path / "run")
+
+
+def test_a_runs_graph_and_edits_are_checked_too(world_run, tmp_path):
+    run = shutil.copytree(world_run, tmp_path / "run")
+    kgeditor.Editor.open(run).add("Peru", "capital", "Jakarta", note="sure")
+    edits, graph = run / "model" / "edits.safetensors", run / "model" / "graph" / "graph.json"
+    edits.write_bytes(edits.read_bytes().replace(b"sure", b"pure"))
+    with pytest.raises(KGFlatError, match="altered"):
+        kgflat.load(run)
+    graph.write_bytes(graph.read_bytes().replace(b"Jakarta", b"Jakarto"))
+    with pytest.raises(KGFlatError, match="altered"):
+        kgflat.load_graph(run)
 
 
 def test_a_pipe_in_a_run_is_not_waited_on(world_run, tmp_path):

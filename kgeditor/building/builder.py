@@ -2,10 +2,10 @@
 
 import json
 import math
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +30,21 @@ def build_run(
     source: GraphSource, out: Path, recipe: Recipe, device: str | torch.device | None, overwrite: bool
 ) -> EditSet:
     """Make the run `out`: a base model and its edit set. A run that this same call made is left as it is."""
-    name, given = find_named_set(source), None
+    if str(recipe.trainer.get("devices", 1)) != "1" or os.environ.get("WORLD_SIZE", "1") != "1":
+        raise KGFlatError("a build runs on one device; its steps would race between processes")
+    name, given, data = find_named_set(source), None, dict(recipe.data)
+    reading = data.pop("read", {}) | {
+        key[5:]: data.pop(key) for key in recipe.data if key.startswith("read.")
+    }
     if name is not None:
         source, recipe = for_named_set(name, recipe)
-    elif isinstance(source, str | PathLike):
+    elif isinstance(source, str | os.PathLike):
         if is_published(folder := Path(source).expanduser()):
             given = read_published(folder, recipe.seed)
         elif recipe.task is None and store.has_edit_set(folder):
             given = store.read_edit_set(folder)
     _require_consistent(recipe, given)
-    graph = kgflat.load_graph(source) if given is None else given.graph
+    graph = kgflat.load_graph(source, **reading) if given is None else given.graph
     # Through JSON, so that it compares equal with a stored one.
     order = {"graph": graph.content_hash if given is None else given.content_hash(), "recipe": asdict(recipe)}
     order = json.loads(json.dumps(order, default=str))
@@ -53,7 +58,7 @@ def build_run(
 
     def train(stage: str, facts: Graph, steps: int) -> LinkPredictor:
         if not (work / stage).exists():
-            options: dict[str, Any] = {"model": recipe.model, "data": recipe.data, "seed": recipe.seed}
+            options: dict[str, Any] = {"model": recipe.model, "data": data, "seed": recipe.seed}
             options["trainer"] = recipe.trainer | {"max_steps": steps}
             # An interrupted `fit` leaves a run too, which must not pass for a finished one.
             kgflat.fit(facts, work / "training", device=device, overwrite=True, **options)

@@ -11,7 +11,7 @@ from kgflat.errors import KGFlatError
 from kgflat.graph import Graph
 from kgflat.graph.options import ReadOptions
 from kgflat.graph.readers.column_names import candidates
-from kgflat.graph.readers.files import _read_table
+from kgflat.graph.readers.files import read_table
 from kgflat.graph.readers.headers import cut_header, find_row
 from kgflat.graph.readers.records import NESTED
 from kgflat.graph.readers.table import Table, excerpt, is_filled
@@ -29,7 +29,7 @@ def read_queries(path: Path, graph: Graph, options: ReadOptions, time: str | Non
     elif graph.timeline and graph.timeline.undated is not None:
         time = ""
     blanks = {""} if "?" in graph.entities or "?" in graph.relations else {"", "?"}
-    table = _below_header(_read_table(path, options, 2), graph, blanks)
+    table = _below_header(read_table(path, options, 2), graph, blanks)
     if not len(table):
         raise KGFlatError(f"{path} holds no queries")
     table, has_header = _query_columns(table, graph), table.labels is not None

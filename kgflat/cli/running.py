@@ -24,7 +24,9 @@ def run_command(
         sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal cannot show
     try:
         outcome, as_json = dispatch(list(sys.argv[1:] if argv is None else argv))
-        print(json.dumps(outcome.result, indent=2) if as_json else outcome.text)
+        # Only a command that has imported this module, and torch with it, can be one of several processes.
+        if not ((processes := sys.modules.get("kgflat.processes")) and processes.is_follower()):
+            print(json.dumps(outcome.result, indent=2) if as_json else outcome.text)
     except BrokenPipeError:
         return 1
     except (KGFlatError, OSError) as error:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from kgflat.errors import KGFlatError
 from kgflat.graph.lookup import Lookup
 from kgflat.graph.timeline import Time, Timeline
+from kgflat.tables import html_table
 
 SPLITS = ("train", "valid", "test")
 
@@ -61,6 +62,17 @@ class Graph:
             f"Graph({self.name!r}, entities={len(self.entities)}, relations={len(self.relations)},"
             f" {sizes}{', temporal' if self.timeline else ''})"
         )
+
+    def _repr_html_(self) -> str:
+        sizes = [len(self.entities), len(self.relations), *(len(self.split(split)) for split in SPLITS)]
+        header = ["Graph", "Entities", "Relations", "Training facts", "Validation facts", "Test facts"]
+        first = [
+            [self.entity_names[head], self.relation_names[relation], self.entity_names[tail]]
+            + ([self.timeline.format(tick)] if self.timeline else [])
+            for head, relation, tail, tick in self.train[:5].tolist()
+        ]
+        columns = ["Head", "Relation", "Tail", "Time"][: len(first[0])]
+        return html_table(header, [[self.name, *sizes]]) + html_table(columns, first)
 
     def split(self, name: str) -> Facts:
         """One split's facts, [facts, 4]."""

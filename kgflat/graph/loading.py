@@ -16,6 +16,7 @@ from kgflat.graph.downloads import download
 from kgflat.graph.graph import Graph, TextField
 from kgflat.graph.options import ReadOptions
 from kgflat.graph.storage import FACTS_FILE, read_saved_graph
+from kgflat.integrity import MANIFEST, require_whole_part
 
 logger = logging.getLogger(__name__)
 
@@ -109,6 +110,8 @@ def _read_path(given: str, options: ReadOptions) -> tuple[Graph, _Origin]:
 def _read_folder(folder: Path, options: ReadOptions) -> tuple[Graph, _Origin]:
     for saved in (folder, folder / _GRAPH_IN_RUN, folder / _GRAPH_IN_RUN.name):
         if (saved / FACTS_FILE).exists():
+            if (saved.parent / MANIFEST).exists():
+                require_whole_part(saved.parent, saved.name)
             return read_saved_graph(saved), "known"
     from kgflat.graph.readers import files, kgs2s
 

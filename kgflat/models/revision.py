@@ -1,5 +1,6 @@
 """All that accumulated edits have changed in a model, and the one file that stores it."""
 
+import hashlib
 import json
 import logging
 from collections.abc import Collection
@@ -78,7 +79,10 @@ class Revision:
             "stamp": self.stamp,
             "records": json.dumps(records),
         }
-        return safetensors.torch.save({name: part.contiguous() for name, part in tensors.items()}, metadata)
+        tensors = {name: part.contiguous() for name, part in tensors.items()}
+        return safetensors.torch.save(
+            tensors, metadata | {"checksum": _checksum(tensors, metadata["records"])}
+        )
 
     @classmethod
     def read(cls, folder: Path, known: "Revision | None" = None) -> "Revision | None":
@@ -94,6 +98,9 @@ class Revision:
             if known is not None and known.stamp == metadata["stamp"]:
                 return known
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        # Release 0.2.0 wrote none.
+        if "checksum" in metadata and metadata["checksum"] != _checksum(tensors, metadata["records"]):
+            raise KGFlatError(f"{folder / FILE} is damaged: it was altered after it was saved")
         records = json.loads(metadata["records"])
         return cls(
             entities=tuple(Newcomer(*each) for each in records["entities"]),
@@ -105,6 +112,10 @@ class Revision:
             last_id=records["last_id"],
             stamp=metadata["stamp"],
         )
+
+
+def _checksum(tensors: dict[str, torch.Tensor], records: str) -> str:
+    return hashlib.sha256(safetensors.torch.save(tensors, {"records": records})).hexdigest()
 
 
 def rescue_log(run: Path, folder: Path, seen: Collection[str]) -> None:

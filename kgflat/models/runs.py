@@ -18,17 +18,19 @@ import yaml
 from filelock import FileLock
 from safetensors import SafetensorError
 
+from kgflat import integrity
 from kgflat.errors import KGFlatError, first_line
 from kgflat.files import flush_to_disk, replace_file
 from kgflat.graph import Graph, read_saved_graph, save_graph
-from kgflat.models import integrity, revision
+from kgflat.integrity import MANIFEST
+from kgflat.models import revision
 
 FORMAT_VERSION = 2
 _WITHOUT_CHECKSUMS = 1
 LOGS, CHECKPOINT = "logs", "fit-checkpoint"
 _EDITING = ("edit-set", "editors")  # what kgeditor reads besides the model
 _MODEL, _NEXT, _PREVIOUS = "model", ".model-next", ".model-previous"
-MANIFEST, _CONFIG, _LOCK = "kgflat.json", "config.yaml", ".lock"
+_CONFIG, _LOCK = "config.yaml", ".lock"
 
 
 class StoredRun(NamedTuple):

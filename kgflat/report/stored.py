@@ -25,6 +25,7 @@ _EDITING_FIGURES = {
 class EditorScores(NamedTuple):
     split: str
     edits: int
+    batch_size: int
     protocol: str
     figures: dict[str, tuple[float | None, float | None]]  # by title: the value and its standard error
     ms_per_edit: float
@@ -87,6 +88,7 @@ def _scores(report: dict[str, Any], fingerprint: str) -> EditorScores:
     return EditorScores(
         report["split"],
         int(report["edits"]),
+        int(report["batch_size"]),
         report["protocol"],
         {title: (number(report[key]), number(errors.get(key))) for key, title in _EDITING_FIGURES.items()},
         float(report["ms_per_edit"]),

@@ -4,10 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from kgflat.sweeps.results import Row
-from kgflat.tables import printable
+from kgflat.tables import no_formula, printable
 
 _SPREADS = {
     "sd": "With several seeds, a figure is their mean ± their standard deviation.",
@@ -22,7 +21,7 @@ def columns(rows: Sequence[Row]) -> list[str]:
 def as_csv(rows: Sequence[Row]) -> str:
     writer = csv.DictWriter(text := io.StringIO(), columns(rows))
     writer.writeheader()
-    writer.writerows({key: _no_formula(value) for key, value in row.items()} for row in rows)
+    writer.writerows({key: no_formula(value) for key, value in row.items()} for row in rows)
     return text.getvalue()
 
 
@@ -48,11 +47,6 @@ def _cell(row: Row, key: str) -> str:
         return _escaped(str(value))
     form = ",.0f" if isinstance(value, int) or abs(value) >= 100 else ".3f"
     return " ± ".join(format(part, form) for part in (value, row[f"{key}_spread"]) if part is not None)
-
-
-def _no_formula(value: Any) -> Any:
-    """A spreadsheet would evaluate a cell that starts so."""
-    return f"'{value}" if isinstance(value, str) and re.match(r"[\t\r]|\s*[=+@-]", value) else value
 
 
 def _escaped(text: str) -> str:

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from kgflat.errors import KGFlatError, first_line
 from kgflat.files import replacing
+from kgflat.integrity import plain_files
 from kgflat.models import runs
-from kgflat.models.integrity import plain_files
 
 FORMAT_VERSION = 1
 _FILE = "state.safetensors"

@@ -177,3 +177,14 @@ def test_loading_a_graph_imports_nothing_heavy():
         "assert not {'torch', 'pooch', 'pandas', 'pyoxigraph', 'rapidfuzz'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_a_stored_graph_of_version_2_still_opens():
+    graph = read_saved_graph(Path(__file__).parents[1] / "fixtures" / "graph-format-2")
+    assert graph.facts("train") == [("a", "r", "b", "2001"), ("b", "r", "a", "")]
+
+
+def test_a_notebook_shows_the_sizes_and_first_facts_as_text():
+    shown = load_graph([("a", "r", "<b>x</b> y", 2001)])._repr_html_()
+    assert "&lt;b&gt;x" in shown
+    assert ">2001<" in shown

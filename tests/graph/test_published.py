@@ -198,7 +198,7 @@ def test_two_thousand_locality_queries_are_held_out(read):
         ("test.jsonl", jsonl(edit("z", "y", "x") | {"cor": ["y", "in", "z"]}), r"line 1: 'cor' must differ"),
         ("test.jsonl", None, r"test.jsonl gives no test edits"),
         ("stable.jsonl", None, r"cannot read .*stable.jsonl"),
-        ("stable.jsonl", jsonl(stable("z", "y")), r"stable.jsonl needs at least 3"),
+        ("stable.jsonl", jsonl(stable("z", "y")), r"stable.jsonl needs at least 2"),
         ("stable.jsonl", jsonl({"triple": ["z", "in", "z"], "label": "z"}), r"line 1: .* does not say"),
         ("entity2text.txt", None, r"needs entity2textlong.txt or entity2text.txt"),
         ("entity2text.txt", "z\ta\nz\tb\n", r"line 2: 'z' is already on line 1"),

@@ -53,7 +53,7 @@ def _suffix(path: Path) -> str:
     return suffix
 
 
-def _read_table(path: Path, options: ReadOptions, least_width: int) -> Table:
+def read_table(path: Path, options: ReadOptions, least_width: int) -> Table:
     if _suffix(path) in _JSON_LINES:
         return read_json_lines(path).without_empty_rows()
     if _suffix(path) in _PARQUET:
@@ -87,7 +87,7 @@ def _read_splits(
     splits = {
         split: rdf.facts(path, is_turtle=_suffix(path) == ".ttl")
         if _suffix(path) in _RDF
-        else fact_columns(_read_table(path, options, 3), options, is_whole=split == "train")
+        else fact_columns(read_table(path, options, 3), options, is_whole=split == "train")
         for split, path in paths.items()
     }
     if not len(splits["train"]):
@@ -118,7 +118,7 @@ def _listed(path: Path) -> Vocabulary | None:
 
 
 def with_side_file(graph: Graph, field: TextField, path: Path, options: ReadOptions) -> Graph:
-    return with_side_table(graph, field, _read_table(path, replace(options, separator=None), 2))
+    return with_side_table(graph, field, read_table(path, replace(options, separator=None), 2))
 
 
 def with_folder_texts(graph: Graph, folder: Path, options: ReadOptions) -> Graph:

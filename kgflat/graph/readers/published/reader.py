@@ -67,7 +67,7 @@ def read_published(folder: Path, seed: int = 0) -> EditSet:
             cause = "the edits are too few to hold any out" if resplit else "it is missing or empty"
             raise KGFlatError(f"{folder / EDIT_FILES['test']} gives no test edits: {cause}")
         if not len(locality[1]):
-            raise KGFlatError(f"{folder / STABLE_FILE} needs at least 3 records that no edit touches")
+            raise KGFlatError(f"{folder / STABLE_FILE} needs at least 2 records that no edit touches")
         origin = {"layout": "published", "seed": seed, "edits_split_by_seed": resplit}
 
     result = EditSet(

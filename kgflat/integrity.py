@@ -1,11 +1,14 @@
 """Whether a run's files are its own, and as they were written."""
 
 import hashlib
+import json
 import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from kgflat.errors import KGFlatError
+
+MANIFEST = "kgflat.json"
 
 
 def plain_files(path: Path, skipped: Collection[str] = ()) -> Iterator[Path]:
@@ -35,6 +38,16 @@ def verify(folder: Path, expected: Mapping[str, str | None]) -> None:
             raise ValueError(f"{name} is missing")
         if checksum is not None and _checksum(found[name]) != checksum:
             raise ValueError(f"{name} was cut short or altered after it was saved")
+
+
+def require_whole_part(model: Path, part: str) -> None:
+    """For one subfolder of a saved model, which is read without the rest."""
+    list(plain_files(model))
+    try:
+        listed = json.loads((model / MANIFEST).read_bytes()).get("files", {})
+        verify(model, {name: own for name, own in listed.items() if name.startswith(f"{part}/")})
+    except (ValueError, AttributeError) as error:
+        raise KGFlatError(f"the run {model.parent} is damaged: {error}") from error
 
 
 def _named(folder: Path) -> dict[str, Path]:
