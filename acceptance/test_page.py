@@ -118,7 +118,9 @@ def fill_edit(page, operation, fields):
 def test_ask_edit_ask_again_reload_and_undo(visit, address, run):
     page = visit(address)
     expect(page.locator(".answer[open] .why")).to_contain_text("The model infers this")
-    best = ask(page, "Indonesia", "capital")
+    for country in ("Japan", "Indonesia"):  # the same row is open in both
+        best = ask(page, country, "capital")
+        expect(page.locator(".answer[open] .why")).to_contain_text("The model infers this")
     expect(best).to_contain_text("Jakarta known fact")
 
     best.get_by_text("Why?").click()

@@ -76,11 +76,18 @@
     } else if (["Enter", "Escape"].includes(event.key)) close();
   });
 
-  listen("toggle", async ({ target }) => {
-    if (!target.open || !target.dataset.why) return;
-    const place = target.querySelector(".why");
-    const response = await fetch(target.dataset.why).catch(() => null);
-    if (response?.ok) place.innerHTML = await response.text();
-    else place.textContent = "The server gave no explanation. Is kgeditor demo still running?";
-  });
+  async function explain(answer, waiting) {
+    const url = (waiting.dataset.asked = answer.dataset.why);
+    const response = await fetch(url).catch(() => null);
+    const html = response?.ok ? await response.text() : "<p>No explanation came. Is the server running?</p>";
+    if (answer.dataset.why === url) answer.querySelector(".why").innerHTML = html;
+  }
+
+  // Gradio reuses an open answer's element for the next query's, which fires no toggle event.
+  new MutationObserver(() => {
+    for (const waiting of document.querySelectorAll(".answer[open] .waiting")) {
+      const answer = waiting.closest(".answer");
+      if (waiting.dataset.asked !== answer.dataset.why) explain(answer, waiting);
+    }
+  }).observe(document, { subtree: true, childList: true, attributeFilter: ["open", "data-why", "class"] });
 })();

@@ -23,7 +23,7 @@ _BUTTONS = """element.addEventListener("click", event => {
 });"""
 # The session has its own lock, and without Gradio's queue each action is one plain request.
 _QUIETLY: dict[str, Any] = {"queue": False, "show_progress": "hidden", "api_visibility": "undocumented"}
-_PATIENTLY = _QUIETLY | {"show_progress": "minimal"}
+_PATIENTLY: dict[str, Any] = _QUIETLY | {"show_progress": "minimal"}
 
 
 def build_page(actions: Actions) -> gr.Blocks:
@@ -123,6 +123,7 @@ class _EditTab:
         fields = list(form.values())
         page.load(lambda: self.filled(actions.example_edit()), None, fields, **_QUIETLY)
         form["op"].change(rows_for, form["op"], [fact, replacement, newcomer], **_QUIETLY)
+        button.click(None, None, self.result, js="""() => '<p class="kg notice">Storing the edit…</p>'""")
         button.click(store, fields, self.result, scroll_to_output=True, **_PATIENTLY)
         self.result.click(undo, None, self.result, **_PATIENTLY)
 

@@ -22,7 +22,7 @@ from kgflat.models.editable import EditablePredictor
 
 LONGEST_FIELD = 10_000  # characters
 _ANSWERS, _EXAMPLES = 10, 4
-_KINDS: dict[str, Kind] = dict.fromkeys(("head", "tail", "old", "new"), "entity") | {"relation": "relation"}
+_KINDS: dict[str, Kind] = {"relation": "relation", **dict.fromkeys(("head", "tail", "old", "new"), "entity")}
 
 
 class Answers(NamedTuple):
