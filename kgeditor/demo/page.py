@@ -124,7 +124,7 @@ class _EditTab:
         page.load(lambda: self.filled(actions.example_edit()), None, fields, **_QUIETLY)
         form["op"].change(rows_for, form["op"], [fact, replacement, newcomer], **_QUIETLY)
         button.click(None, None, self.result, js="""() => '<p class="kg notice">Storing the edit…</p>'""")
-        button.click(store, fields, self.result, scroll_to_output=True, **_PATIENTLY)
+        button.click(store, fields, self.result, scroll_to_output=True, **_QUIETLY)
         self.result.click(undo, None, self.result, **_PATIENTLY)
 
     def filled(self, values: Mapping[str, str]) -> dict[Any, Any]:
