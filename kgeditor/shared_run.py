@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kgflat.errors import KGFlatError, first_line
+from kgflat.integrity import MANIFEST
 from kgflat.models import LinkPredictor, runs
 from kgflat.models.editable import CHANGE_FILES, EditablePredictor
 from kgflat.models.revision import Revision
@@ -48,7 +49,7 @@ class SharedRun:
 def _identity(run: Path) -> tuple[int, int] | None:
     if (folder := runs.model_folder(run)) is None:
         return None
-    manifest = (folder / runs.MANIFEST).stat()
+    manifest = (folder / MANIFEST).stat()
     return manifest.st_ino, manifest.st_mtime_ns
 
 
