@@ -84,7 +84,8 @@ def test_exact_search_equals_brute_force(seed, spread):
     step = TableStep(seed, spread=spread, conserves_mass=seed % 3 > 0)
     mask = random_mask(seed, step.scores.shape, [1.0, 0.9, 0.5, 0.02][seed % 4])
     for k in (1, 7, min(500, mask.shape[1])):
-        entities, scores = exact_top_k(step, mask, k)
+        entities, scores, cut_short = exact_top_k(step, mask, k)
+        assert not cut_short.any()
         expected = step.scores.masked_fill(~mask, -torch.inf).sort(descending=True).values[:, :k]
         assert torch.equal(scores[:, : expected.shape[1]], expected)
         assert torch.equal(step.scores.gather(1, entities.clamp_min(0))[entities >= 0], scores[entities >= 0])
@@ -94,7 +95,40 @@ def test_exact_search_equals_brute_force(seed, spread):
     answers[::3] = step.scores.argmax(1)
     for cap in (1, 5, 40, None):
         expected = brute_ranks(step.scores, mask, query, answers, cap)
-        assert torch.equal(exact_ranks(step, mask, query, answers, cap), expected)
+        ranks, cut_short = exact_ranks(step, mask, query, answers, cap)
+        assert torch.equal(ranks, expected)
+        assert not cut_short.any()
+
+
+@pytest.mark.parametrize("budget", [1, 5, 20])
+def test_a_node_budget_bounds_the_work_and_marks_every_result_that_it_changes(budget):
+    marks = []
+    for seed in range(8):
+        step = TableStep(seed, spread=[0.3, 3.0][seed // 4], conserves_mass=seed % 3 > 0)
+        mask, height = random_mask(seed, step.scores.shape, 0.8), step.trie.paths.shape[1]
+        entities, scores, cut_short = exact_top_k(step, mask, 4, budget)
+        assert step.opened <= 6 * (budget + 4 * height)
+        expected = step.scores.masked_fill(~mask, -torch.inf).topk(4).values
+        assert torch.equal(scores[~cut_short], expected[~cut_short])
+        assert torch.equal(step.scores.gather(1, entities), scores)
+        assert mask.gather(1, entities).all()
+        marks.append(cut_short)
+
+        query, answers = torch.arange(6), step.scores.topk(3).indices[:, -1]
+        for cap in (5, None):
+            step.opened, expected = 0, brute_ranks(step.scores, mask, query, answers, cap)
+            ranks, cut_short = exact_ranks(step, mask, query, answers, cap, budget)
+            assert step.opened <= 6 * (budget + height)
+            assert torch.equal(ranks[~cut_short], expected[~cut_short])
+            assert (ranks >= expected).all()
+            marks.append(cut_short)
+    assert 0 < torch.cat(marks).float().mean() < 1
+
+
+def test_only_large_graphs_have_a_node_budget_by_default():
+    assert [Search().budget(70_000, results) for results in (40, None)] == [None, None]
+    assert [Search().budget(100_000, results) for results in (40, None, 1000)] == [4000, 4000, 10_000]
+    assert Search(node_budget=7).budget(40, 1000) == 7
 
 
 def test_exact_search_leaves_most_nodes_closed():

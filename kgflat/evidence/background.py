@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from kgflat.evidence.columns import Columns
 from kgflat.evidence.edges import View
 from kgflat.evidence.weights import RANK
 from kgflat.ragged import pick
@@ -24,36 +25,37 @@ class Background(nn.Module):
             nn.Linear(RANK + PROFILE_WIDTH, 64), nn.ReLU(), nn.Linear(64, PROFILE_WIDTH)
         )
 
-    def forward(self, view: View, asked: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits and log-frequencies, both `[queries, entities]`, and the query entities' profiles."""
+    def forward(self, view: View, asked: Tensor, columns: Columns) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits and log-frequencies, both `[queries, columns]`, and the query entities' profiles."""
         edges = view.edges
-        source, relation, size = edges.bundles()
-        offsets = torch.searchsorted(source, torch.arange(edges.entities, device=source.device))
-        profiles = nn.functional.embedding_bag(  # [entities, width]
+        offsets, relation, size = edges.bundles(columns.entities)
+        profiles = nn.functional.embedding_bag(  # [columns, width]
             relation, self.relation_vectors, offsets, mode="sum", per_sample_weights=size.log1p()
         )
         answering, row = torch.unique(view.relation ^ 1, return_inverse=True)
         row_of = relation.new_full((edges.relations,), -1).index_put_((view.relation ^ 1,), row)
-        used = (pick(row_of, relation) >= 0).nonzero()[:, 0]
-        frequency = asked.new_zeros(len(answering), edges.entities)
-        frequency[row_of[relation[used]], source[used]] = _log_frequency(size[used])
+        used = pick(row_of >= 0, relation).nonzero()[:, 0]
+        frequency = asked.new_zeros(len(answering), len(columns))
+        source = torch.searchsorted(offsets, used, right=True) - 1
+        frequency[row_of[relation[used]], source] = _log_frequency(size[used])
         frequency = pick(frequency, row)
 
         # All of the above counted the hidden fact. Take it out again at both of its ends, [queries, ends].
         end, end_relation = edges.source[view.hidden], edges.relation[view.hidden]
-        query = view.queries[:, None].expand_as(end)
+        query, column = view.queries[:, None].expand_as(end), columns.of(end)
         left = view.along(query.flatten(), end.flatten(), end_relation.flatten()).size.view_as(end)
         change = (left.log1p() - (left + 1).log1p())[..., None] * self.relation_vectors[end_relation]
-        is_answer = end_relation == (view.relation ^ 1)[:, None]
-        frequency[query[is_answer], end[is_answer]] = _log_frequency(left[is_answer])
+        is_answer = (end_relation == (view.relation ^ 1)[:, None]) & (column >= 0)
+        frequency[query[is_answer], column[is_answer]] = _log_frequency(left[is_answer])
 
         frequency *= view.familiar[:, None]
 
-        own = pick(profiles, view.entity) + (change * (end == view.entity[:, None])[..., None]).sum(1)
-        own = own.tanh()
+        own = pick(profiles, columns.of(view.entity))
+        own = (own + (change * (end == view.entity[:, None])[..., None]).sum(1)).tanh()
         wanted = 0.25 * self.wanted_profile(torch.cat([asked, own], dim=1))
         logits = (wanted @ profiles.T).addcmul_(self.frequency_weight[view.relation], frequency)
-        return logits.scatter_add_(1, end, (change * wanted[:, None]).sum(2)), frequency, own
+        correction = (change * wanted[:, None]).sum(2) * (column >= 0)
+        return logits.scatter_add_(1, column.clamp_min(0), correction), frequency, own
 
 
 def _log_frequency(count: Tensor) -> Tensor:

@@ -45,13 +45,17 @@ class Edges(nn.Module):
     source_offsets: Tensor  # [entities + 1], into the edges
     bundle_key: Tensor  # [bundles + 1], sorted; the last is a sentinel
     bundle_offsets: Tensor  # [bundles + 2], into the edges
+    bundle_relation: Tensor  # [bundles]
+    first_bundle: Tensor  # [entities + 1]
     relation_size: Tensor  # [directed relations]
 
     def __init__(self, facts: np.ndarray, entities: int, relations: int, temporal: bool = False) -> None:
         super().__init__()
         self.entities, self.relations, self.temporal = entities, 2 * relations, temporal
-        source, relation, target, tick = distinct(examples_of(facts)[:, [0, 1, 3, 2]]).T
-        keys, starts = np.unique(source * self.relations + relation, return_index=True)
+        source, relation, target, tick = distinct(examples_of(facts).take([0, 1, 3, 2], axis=1)).T.copy()
+        keys = source * self.relations + relation
+        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+        keys = keys[starts]
         arrays = {
             "source": source,
             "relation": relation,
@@ -60,6 +64,8 @@ class Edges(nn.Module):
             "source_offsets": source.searchsorted(np.arange(entities + 1)),
             "bundle_key": np.append(keys, entities * self.relations),
             "bundle_offsets": np.append(starts, [len(source), len(source)]),
+            "bundle_relation": relation[starts],
+            "first_bundle": keys.searchsorted(np.arange(entities + 1) * self.relations),
             "relation_size": np.bincount(relation, minlength=self.relations),
         }
         _keep(self, **arrays)
@@ -78,10 +84,16 @@ class Edges(nn.Module):
         exists = pick(self.bundle_key, index) == key
         return pick(self.bundle_offsets, index), pick(self.bundle_offsets, index + exists)
 
-    def bundles(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The source, directed relation and size of every bundle."""
-        key = self.bundle_key[:-1]
-        return key // self.relations, key % self.relations, self.bundle_offsets.diff()[:-1]
+    def bundles(self, entities: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """Where the bundles of these entities, or all, start; and each one's directed relation and size."""
+        if entities is None:
+            return self.first_bundle[:-1], self.bundle_relation, self.bundle_offsets.diff()[:-1]
+        first = pick(self.first_bundle, entities)
+        counts = pick(self.first_bundle, entities + 1) - first
+        owner, place = spread(counts)
+        index = pick(first, owner) + place
+        size = pick(self.bundle_offsets, index + 1) - pick(self.bundle_offsets, index)
+        return counts.cumsum(0) - counts, pick(self.bundle_relation, index), size
 
     def locate(self, entity: Tensor, relation: Tensor, target: Tensor, tick: Tensor) -> Tensor:
         """The positions of edges that exist, by bisection within their bundles."""

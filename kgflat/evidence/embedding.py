@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from kgflat.matmul import linear
 from kgflat.ragged import pick
+from kgflat.sizes import is_large
 
 WIDTH = 256
 NEGATIVES = 1024
@@ -20,6 +21,7 @@ class Embedding(nn.Module):
         super().__init__()
         self.entities = nn.Parameter(0.01 * torch.randn(entities, WIDTH))
         self.relations = nn.Parameter(0.01 * torch.randn(relations, WIDTH))
+        self.sparse = is_large(entities)  # whether the entities' gradient is
 
     def forward(self, entity: Tensor, relation: Tensor) -> Tensor:
         """Logits `[queries, entities]`."""
@@ -27,8 +29,16 @@ class Embedding(nn.Module):
 
     def loss(self, queries: Tensor, answers: Tensor) -> Tensor:
         """Cross-entropy against sampled entities, with the N3 penalty of Lacroix and others (2018)."""
-        rivals = torch.randperm(len(self.entities), device=answers.device)[:NEGATIVES]
-        rows = pick(self.entities, torch.cat([queries[:, 0], answers, rivals]))
+        if self.sparse:
+            rivals = torch.randint(len(self.entities), (NEGATIVES,), device=answers.device)
+        else:
+            rivals = torch.randperm(len(self.entities), device=answers.device)[:NEGATIVES]
+        used = torch.cat([queries[:, 0], answers, rivals])
+        rows = (
+            nn.functional.embedding(used, self.entities, sparse=True)
+            if self.sparse
+            else pick(self.entities, used)
+        )
         known, answer, rival = rows.split([len(answers), len(answers), len(rivals)])
         relation = pick(self.relations, queries[:, 1])
         wanted = _times(known, relation)

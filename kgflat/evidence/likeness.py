@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from kgflat.evidence.columns import Columns
 from kgflat.evidence.edges import Edges, View
 from kgflat.evidence.paths import Projection, Reached, Walks, merge
 from kgflat.evidence.weights import RANK, LogWeights, look_up
@@ -15,8 +16,10 @@ from kgflat.ragged import pick, sum_by
 WORD_BUDGETS = (48, 500)  # the query entity's words, and the entities that hold them
 HOP_BUDGETS = (400, 200)
 NEAREST = 48
+WINDOW = 512  # on a large graph, the entities among which the nearest are sought
 _COMMON = 100  # holders of a word
 _TOWER_WIDTH = 512
+_VECTORS_AT_ONCE = 2048
 
 
 class Traits(NamedTuple):
@@ -25,6 +28,7 @@ class Traits(NamedTuple):
     words: Tensor  # [occurrences, 3]: entity, role and word; role 0 is in the name
     vectors: Tensor  # [entities, width], of length one or zero
     relation_vectors: Tensor  # [directed relations, width], in the same space
+    order: Tensor | None = None  # [entities], on a large graph: like vectors lie close in it
 
 
 class SharedWords(nn.Module):
@@ -85,11 +89,18 @@ class Likeness(nn.Module):
 
     vectors: Tensor
     relation_vectors: Tensor
+    order: Tensor | None
+    place: Tensor  # the inverse of `order`
 
     def __init__(self, traits: Traits, relations: int, temporal: bool) -> None:
         super().__init__()
         entities, width = traits.vectors.shape
-        self.register_buffer("vectors", traits.vectors.float(), persistent=False)
+        self.register_buffer("order", traits.order, persistent=False)
+        if traits.order is not None:
+            self.register_buffer("place", traits.order.argsort(), persistent=False)
+        # Those of a large graph stay in half precision, which saves 0.8 GB for a million.
+        vectors = traits.vectors.float() if traits.order is None else traits.vectors
+        self.register_buffer("vectors", vectors, persistent=False)
         self.register_buffer("relation_vectors", traits.relation_vectors.float(), persistent=False)
         self.from_relation = nn.Linear(width, RANK)
         self.relation_gain = nn.Parameter(torch.ones(2, 1))  # for unfamiliar and familiar relations
@@ -111,20 +122,45 @@ class Likeness(nn.Module):
         """What the names of these directed relations say about them, `[queries, rank]`."""
         return self.from_relation(pick(self.relation_vectors, relation))
 
-    def forward(self, view: View, asked: Tensor) -> tuple[list[Reached], Tensor, Tensor]:
-        """The candidates; and for all entities their cosine and a logit, both `[queries, entities]`."""
-        own = pick(self.vectors, view.entity)
-        cosine = linear(own, self.vectors)
-        similarity, nearest = cosine.topk(min(NEAREST, cosine.shape[1]), dim=1)
+    def forward(self, view: View, asked: Tensor) -> tuple[list[Reached], Tensor | None]:
+        """The candidates; and the cosines `[queries, entities]`, where finding them took those."""
+        own, cosine = pick(self.vectors, view.entity).float(), None
+        if self.order is None:
+            cosine = linear(own, self.vectors)
+            similarity, nearest = cosine.topk(min(NEAREST, cosine.shape[1]), dim=1)
+        else:
+            size = min(WINDOW, len(self.order))
+            start = (pick(self.place, view.entity) - size // 2).clamp(0, len(self.order) - size)
+            window = self.order[start[:, None] + torch.arange(size, device=own.device)]
+            others = pick(self.vectors, window.flatten()).float().unflatten(0, window.shape)
+            similarity, nearest = (others @ own[..., None])[..., 0].topk(min(NEAREST, size), dim=1)
+            nearest = window.gather(1, nearest)
         closeness = (2 + torch.arange(nearest.shape[1], device=own.device)).rsqrt().expand_as(similarity)
         near = torch.stack([2 * closeness, 2 * similarity], dim=2).flatten(0, 1)
         query = view.queries.repeat_interleave(nearest.shape[1])
         alike = [self.words(view, asked), Reached(query, nearest.flatten(), near)]
         seeds = self.seeds(view, alike, self.seeds_asked(asked) - 3)
-        state = nn.functional.softplus(seeds.features + 2 * cosine[seeds.query, seeds.entity, None])
-        walks = self.walks(view, asked, seeds._replace(features=state))
+        similarity = self.cosines(view, seeds.query, seeds.entity, cosine)
+        state = nn.functional.softplus(seeds.features + 2 * similarity[:, None])
+        return [*alike, *self.walks(view, asked, seeds._replace(features=state))], cosine
 
+    def cosines(self, view: View, query: Tensor, entity: Tensor, table: Tensor | None) -> Tensor:
+        """Of each entity with its query's entity, given what `forward` returned. Queries are sorted."""
+        if table is not None:
+            return pick(table.flatten(), query * table.shape[1] + entity)
+        own, parts = pick(self.vectors, view.entity).float(), query.bincount(minlength=len(view)).tolist()
+        pairs = zip(entity.split(parts), own, strict=True)
+        return torch.cat([pick(self.vectors, others).float() @ vector for others, vector in pairs])
+
+    def suited(self, view: View, asked: Tensor, columns: Columns) -> Tensor:
+        """Logits `[queries, columns]` for how well each entity's vector suits the query."""
+        own = pick(self.vectors, view.entity).float()
         shift, kept = self.tower_asked(asked).split([_TOWER_WIDTH, own.shape[1]], dim=1)
         wanted = self.wanted((self.tower(4 * own) + shift).relu()) + 4 * (1 + kept) * own
         wanted = wanted + 4 * self.relation_gain[view.familiar.long()] * self.relation_vectors[view.relation]
-        return [*alike, *walks], cosine, linear(wanted, self.vectors)
+        if self.order is None:
+            return linear(wanted, columns.rows(self.vectors))
+        parts = columns.rows(self.vectors).split(_VECTORS_AT_ONCE)
+        # Parts of one size, since oneDNN keeps code for each shape.
+        products = [linear(wanted, part.float()) for part in parts[:-1]]
+        return torch.cat([*products, wanted @ parts[-1].float().T], dim=1)

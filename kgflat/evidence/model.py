@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from kgflat.evidence.edges import View
 from kgflat.evidence.embedding import Embedding
@@ -14,11 +15,21 @@ from kgflat.evidence.reader import Reader
 # The share of the mass that is spread evenly, so that the network or an edit can outweigh the rest.
 FLOOR = 1e-3
 UNTUNED_WEIGHTS = (1.0, 0.0, 0.0)  # the reader alone
+LISTED = 1024
+_QUERIES_AT_ONCE = 64
 
 
 class Verdict(NamedTuple):
     mass: Tensor  # [queries, entities], not normalised; none on known answers
     known: Tensor  # [queries, entities]: the answers that training facts give
+
+
+class Shortlist(NamedTuple):
+    """A `Verdict`'s mass in brief."""
+
+    entities: Tensor  # [queries, listed]: the likeliest
+    mass: Tensor  # [queries, listed]
+    even: Tensor  # [queries]: what every entity has besides
 
 
 class Evidence(nn.Module):
@@ -62,8 +73,26 @@ class Evidence(nn.Module):
                 logits.addcmul_(self._embedding_logits(view), for_embedding)
             logits[view.linked()] += for_linked
         known = _mask(logits, view.known())
-        mass = logits.masked_fill_(known, -1e9).softmax(1) + FLOOR / logits.shape[1]
+        mass = logits.masked_fill_(known, -1e9).softmax(1).add_(FLOOR / logits.shape[1])
         return Verdict(mass.masked_fill_(known, 0), known)
+
+    def shortlist(self, queries: Tensor, hidden_answers: Tensor | None, disguised: Tensor) -> Shortlist:
+        """An estimate of the reader's own verdict, at a cost that does not grow with the entities."""
+        edges, parts = self.reader.edges, []
+        listed = min(LISTED, edges.entities)
+        for rows in torch.arange(len(queries), device=queries.device).split(_QUERIES_AT_ONCE):
+            hidden = None if hidden_answers is None else hidden_answers[rows]
+            view = View(edges, queries[rows], hidden, disguised[rows])
+            # An answer gets a column only as any other entity does, or the list would give it away.
+            logits, columns = self.reader.logits(view, including=view.entity)
+            assert columns.entities is not None
+            logits[columns.cells(*view.known())] = -1e9
+            best, column = logits.topk(min(listed, len(columns)))
+            mass = (best - columns.weighted(logits).logsumexp(1, keepdim=True)).exp()
+            missing = (0, listed - len(mass.T))
+            parts.append((F.pad(columns.entities[column], missing), F.pad(mass, missing)))
+        entities, mass = map(torch.cat, zip(*parts, strict=True))
+        return Shortlist(entities, mass, ((1 - mass.sum(1)).clamp_min(0) + FLOOR) / edges.entities)
 
     def in_grown_graph(self, queries: Tensor, entities: int) -> Verdict:
         """`forward` where entities and relations were added after training. None of them gets any mass.

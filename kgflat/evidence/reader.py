@@ -8,11 +8,13 @@ from torch import Tensor, nn
 
 from kgflat.evidence import paths
 from kgflat.evidence.background import PROFILE_WIDTH, Background
+from kgflat.evidence.columns import Columns
 from kgflat.evidence.edges import Edges, View
 from kgflat.evidence.likeness import Likeness, Traits
 from kgflat.evidence.paths import Contemporaries, Peers, Projection, Reached, Walks
 from kgflat.evidence.weights import RANK, LogWeights
 from kgflat.ragged import pick
+from kgflat.sizes import is_large
 
 HIDDEN = 32
 _DIRECT_CHANNELS = 32  # direct edges say most, so they are weighed in more ways than longer walks
@@ -55,34 +57,48 @@ class Reader(nn.Module):
 
     def forward(self, view: View) -> Tensor:
         """Logits `[queries, entities]`."""
+        return self.logits(view)[0]
+
+    def logits(self, view: View, including: Tensor | None = None) -> tuple[Tensor, Columns]:
+        """Logits `[queries, columns]`, by default for all entities.
+
+        Given entities to include: only for those, the candidates that any query reaches, and a sample.
+        """
         asked = self._asked(view)
-        logits, frequency, profile = self.background(view, asked)
         itself = Reached(view.queries, view.entity, asked.new_ones(len(view), 1))
         blocks = [itself, *(block for part in self.features for block in part(view, asked))]
-        rows = [(frequency, 1)]  # features that every entity has, [queries, entities], and a scale for each
         if self.likeness is not None:
-            alike, cosine, suited = self.likeness(view, asked)
-            blocks, rows, logits = blocks + alike, [*rows, (cosine, 16)], logits + suited
+            alike, cosine = self.likeness(view, asked)
+            blocks += alike
+        chosen = None if including is None else [including, *(block.entity for block in blocks)]
+        columns = Columns(self.edges.entities, chosen)
+        logits, frequency, profile = self.background(view, asked, columns)
+        if self.likeness is not None:
+            logits = logits.add_(self.likeness.suited(view, asked, columns))
 
         query, entity, hidden = self.from_features(
             view, blocks, self.from_query(torch.cat([asked, profile], 1))
         )
-        cells = query * self.edges.entities + entity
+        column = columns.of(entity)
+        cells = query * len(columns) + column
         standing = [
             view.leaving(query, entity).size.log1p(),
-            pick(logits.detach().flatten(), cells) - pick(logits.detach().mean(1), query),
-            *(scale * pick(row.flatten(), cells) for row, scale in rows),
+            pick(logits.detach().flatten(), cells) - pick(columns.mean(logits.detach()), query),
+            pick(frequency.flatten(), cells),
         ]
+        if self.likeness is not None:
+            standing.append(16 * self.likeness.cosines(view, query, entity, cosine))
         hidden = hidden.add_(self.from_standing(0.25 * torch.stack(standing, dim=1))).relu_()
-        return logits.index_put_((query, entity), self.output(hidden)[:, 0], accumulate=True)
+        return logits.index_put_((query, column), self.output(hidden)[:, 0], accumulate=True), columns
 
     def loss(self, queries: Tensor, answers: Tensor, disguised: Tensor) -> Tensor:
         """The weighted cross-entropy of training facts, each hidden from its own query."""
         view = View(self.edges, queries, answers, disguised)
+        logits, columns = self.logits(view, answers if is_large(self.edges.entities) else None)
         # Weighted so, the best logits are the true ones over (1 - focus). The reader's own stay true.
-        logits = self(view) / (1 - _FOCUS)
-        logits[view.known()] = -1e9
-        losses = nn.functional.cross_entropy(logits, answers, reduction="none")
+        logits = columns.weighted(logits / (1 - _FOCUS))
+        logits[columns.cells(*view.known())] = -1e9
+        losses = nn.functional.cross_entropy(logits, columns.of(answers), reduction="none")
         return (losses * (-_FOCUS * losses.detach()).exp()).mean()
 
     def parameter_groups(self) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """The trie of entity codes: marisa-trie stores it, and flat arrays derived from that serve decoding."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import marisa_trie
 import numpy as np
@@ -12,6 +12,7 @@ from kgflat.ragged import pick, spread
 # A key has one character per token. This offset clears NUL and the surrogates, which a key cannot hold.
 _FIRST_CHARACTER = 0x10000
 _ENTITY_FORMAT = "<I"
+_BUFFERS = ("token", "depth", "child_offsets", "start", "size", "entity", "order", "paths")
 
 
 class Trie(nn.Module):
@@ -29,36 +30,50 @@ class Trie(nn.Module):
     order: Tensor  # [entities]
     paths: Tensor  # [entities, height + 1]: the nodes from the root to each entity, then -1
 
-    def __init__(self, codes: marisa_trie.RecordTrie) -> None:
+    def __init__(self, arrays: Mapping[str, Tensor]) -> None:
+        """From what `arrays()` gave. Further items are ignored."""
         super().__init__()
-        self.codes = codes
-        keys, records = zip(*sorted(codes.iteritems()), strict=True)
-        arrays = _flatten(_token_matrix(keys), np.array(records)[:, 0])
-        for name, array in arrays.items():
-            self.register_buffer(name, torch.from_numpy(array).long(), persistent=False)
+        self.codes = marisa_trie.RecordTrie(_ENTITY_FORMAT).frombytes(arrays["codes"].numpy().tobytes())
+        for name in _BUFFERS:
+            self.register_buffer(name, arrays[name], persistent=False)
+
+    def arrays(self) -> dict[str, Tensor]:
+        return {"codes": _stored(self.codes), **dict(self.named_buffers())}
 
     @classmethod
-    def of(cls, codes: Sequence[Sequence[int]], cut: bool = False) -> "Trie":
+    def of(cls, codes: Iterable[Sequence[int]], cut: bool = False) -> "Trie":
         """Build from each entity's code, of which none may equal another or be a prefix of one.
 
         With `cut`, codes lose every token after the first that has no sibling. Such a token is certain
         when the softmax runs over siblings, so decoding it would be wasted work.
         """
-        keys = ["".join([chr(_FIRST_CHARACTER + token) for token in code]) for code in codes]
+        tokens, order = _sorted(
+            ["".join([chr(_FIRST_CHARACTER + token) for token in code]) for code in codes]
+        )
         if cut:
-            keys = _without_forced_tokens(keys)
-        return cls(marisa_trie.RecordTrie(_ENTITY_FORMAT, [(key, (i,)) for i, key in enumerate(keys)]))
+            tokens = _without_forced_tokens(tokens)
+        keys = (tokens + _FIRST_CHARACTER).view(f"U{tokens.shape[1]}")[:, 0].tolist()
+        stored = marisa_trie.RecordTrie(_ENTITY_FORMAT, zip(keys, zip(order.tolist()), strict=True))
+        return cls({"codes": _stored(stored), **_flatten(tokens, order)})
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Trie":
         """The inverse of `trie.codes.tobytes()`."""
-        return cls(marisa_trie.RecordTrie(_ENTITY_FORMAT).frombytes(stored))
+        return cls._of_stored(marisa_trie.RecordTrie(_ENTITY_FORMAT).frombytes(stored))
+
+    @classmethod
+    def _of_stored(cls, codes: marisa_trie.RecordTrie) -> "Trie":
+        keys = [""] * len(codes)
+        for key, (entity,) in codes.iteritems():
+            keys[entity] = key
+        return cls({"codes": _stored(codes), **_flatten(*_sorted(keys))})
 
     def extended(self, tokens: Sequence[int]) -> "Trie":
         """With a further entity for each of these tokens, as a child of the root. No other code changes."""
         first = len(self.order)
         added = [(chr(_FIRST_CHARACTER + token), (first + index,)) for index, token in enumerate(tokens)]
-        return Trie(marisa_trie.RecordTrie(_ENTITY_FORMAT, self.codes.items() + added)).to(self.token.device)
+        codes = marisa_trie.RecordTrie(_ENTITY_FORMAT, self.codes.items() + added)
+        return self._of_stored(codes).to(self.token.device)
 
     def __len__(self) -> int:
         return len(self.token)
@@ -87,9 +102,36 @@ class Subtotals:
         return pick(totals, start + pick(self._trie.size, node)) - pick(totals, start)
 
 
-def _token_matrix(keys: Sequence[str]) -> np.ndarray:
-    """`[keys, longest]`, negative past a key's end."""
-    return np.array(keys).view(np.int32).reshape(len(keys), -1) - _FIRST_CHARACTER
+class ListedSubtotals:
+    """`Subtotals` where each row lists values for a few entities, and has one more that all entities add."""
+
+    def __init__(self, trie: Trie, entities: Tensor, values: Tensor, even: Tensor) -> None:
+        """`entities` and `values` are `[rows, listed]`, and `even` is `[rows]`."""
+        self._trie, self._even = trie, even
+        places, order = trie.start[trie.paths[entities].amax(2)].sort()
+        rows = torch.arange(len(entities), device=entities.device)
+        self._keys = (rows[:, None] * len(trie.order) + places).flatten()
+        self._totals = nn.functional.pad(values.gather(1, order).flatten().double().cumsum(0), (1, 0))
+
+    def __call__(self, row: Tensor, node: Tensor) -> Tensor:
+        start, size = row * len(self._trie.order) + pick(self._trie.start, node), pick(self._trie.size, node)
+        before, after = (
+            pick(self._totals, torch.searchsorted(self._keys, at)) for at in (start, start + size)
+        )
+        return after - before + size * pick(self._even, row)
+
+
+def _stored(codes: marisa_trie.RecordTrie) -> Tensor:
+    return torch.frombuffer(bytearray(codes.tobytes()), dtype=torch.uint8)
+
+
+def _sorted(keys: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The tokens of the sorted keys, `[keys, longest]` and negative past a key's end, and their order."""
+    characters = np.array(keys)
+    order = characters.argsort(kind="stable")
+    tokens = characters[order].view(np.int32).reshape(len(keys), -1)
+    tokens -= _FIRST_CHARACTER
+    return tokens, order
 
 
 def _shared_with_previous(tokens: np.ndarray) -> np.ndarray:
@@ -97,21 +139,23 @@ def _shared_with_previous(tokens: np.ndarray) -> np.ndarray:
     return np.append(0, (tokens[1:] != tokens[:-1]).argmax(axis=1))
 
 
-def _without_forced_tokens(keys: list[str]) -> list[str]:
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    tokens = _token_matrix([keys[index] for index in order])
+def _without_forced_tokens(tokens: np.ndarray) -> np.ndarray:
+    """For sorted codes, which stay sorted."""
     shared = _shared_with_previous(tokens)
-    cut = [key[0] for key in keys]
-    for depth in np.unique(shared[shared > 0]).tolist():
+    depths = np.unique(shared).tolist()
+    cut = np.full((len(tokens), len(depths)), -_FIRST_CHARACTER, dtype=tokens.dtype)
+    lengths = np.zeros(len(tokens), dtype=np.int64)
+    for depth in depths:
         node = (shared < depth).cumsum()  # codes with the same first `depth` tokens get the same number
         forks = np.zeros(node[-1] + 1, dtype=bool)
         forks[node[shared == depth]] = True
-        for row in np.flatnonzero(forks[node]).tolist():
-            cut[order[row]] += keys[order[row]][depth]
-    return cut
+        rows = np.flatnonzero(forks[node])
+        cut[rows, lengths[rows]] = tokens[rows, depth]
+        lengths[rows] += 1
+    return np.ascontiguousarray(cut[:, : lengths.max()])
 
 
-def _flatten(tokens: np.ndarray, order: np.ndarray) -> dict[str, np.ndarray]:
+def _flatten(tokens: np.ndarray, order: np.ndarray) -> dict[str, Tensor]:
     """The arrays of `Trie`, from sorted codes `[entities, height]` and their entities."""
     entities, height = tokens.shape
     present = tokens >= 0
@@ -122,7 +166,7 @@ def _flatten(tokens: np.ndarray, order: np.ndarray) -> dict[str, np.ndarray]:
     nodes = len(start) + 1
     entity = np.full(nodes, -1)
     entity[sorted_paths.max(axis=1)] = order
-    return {
+    arrays = {
         "token": np.append(-1, tokens[start, level]),
         "depth": np.append(0, level + 1),
         "child_offsets": 1 + sorted_paths[start, level].searchsorted(np.arange(nodes + 1)),
@@ -132,3 +176,4 @@ def _flatten(tokens: np.ndarray, order: np.ndarray) -> dict[str, np.ndarray]:
         "order": order.copy(),
         "paths": sorted_paths[order.argsort()],
     }
+    return {name: torch.from_numpy(array).long() for name, array in arrays.items()}

@@ -3,7 +3,7 @@
 from kgflat.text.codes import entity_targets
 from kgflat.text.layout import PROMPTS, QueryLayout, Tokens
 from kgflat.text.tokenizer import TextTokenizer
-from kgflat.text.vectors import text_vectors
+from kgflat.text.vectors import order_by_likeness, text_vectors
 from kgflat.text.wording import Wording
 from kgflat.text.words import entity_words
 
@@ -15,5 +15,6 @@ __all__ = [
     "Wording",
     "entity_targets",
     "entity_words",
+    "order_by_likeness",
     "text_vectors",
 ]

@@ -8,7 +8,6 @@ With P0 to P3 for the relation's soft prompts, and `| time` on temporal graphs o
 
 from collections.abc import Mapping
 from copy import copy
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from torch import Tensor
 
 from kgflat.graph import Graph
 from kgflat.ragged import pick, spread
+from kgflat.text.packed import pack
 from kgflat.text.tokenizer import TextTokenizer
 
 PROMPTS = 4  # for each relation
@@ -41,12 +41,6 @@ class QueryLayout:
         self._starts = lengths.cumsum(0) - lengths
         self._graph, self._tokenizer, self._prompts = graph, tokenizer, prompts
 
-    @staticmethod
-    def pack(spans: list[list[int]]) -> tuple[Tensor, Tensor]:
-        """The `ids` and `lengths` of these spans."""
-        ids = np.fromiter(chain.from_iterable(spans), dtype=np.int64)
-        return torch.from_numpy(ids), torch.tensor([len(span) for span in spans], dtype=torch.long)
-
     def relation_tokens(self) -> tuple[Tensor, Tensor]:
         """The relation and the id of every token in the relations' names."""
         entities = len(self._graph.entities)
@@ -55,8 +49,8 @@ class QueryLayout:
     def grown(self, graph: Graph, entities: list[list[int]], relations: list[list[int]]) -> "QueryLayout":
         """For a graph that appends the entities and relations with these spans."""
         count = len(self._graph.entities)
-        cut, (entity_ids, entity_lengths) = self._starts[count], self.pack(entities)
-        relation_ids, relation_lengths = self.pack(relations)
+        cut, (entity_ids, entity_lengths) = self._starts[count], pack(entities)
+        relation_ids, relation_lengths = pack(relations)
         ids = torch.cat([self.ids[:cut], entity_ids, self.ids[cut:], relation_ids])
         lengths = torch.cat([self.lengths[:count], entity_lengths, self.lengths[count:], relation_lengths])
         return QueryLayout(graph, self._tokenizer, ids, lengths, self._prompts)
@@ -66,7 +60,7 @@ class QueryLayout:
         entities, other = torch.tensor(list(spans)), copy(self)
         own = (self.ids[self._starts[entity] :][: self.lengths[entity]].tolist() for entity in spans)
         marks = map(self._tokenizer.ordinal_of, own)
-        ids, lengths = self.pack([span + mark for span, mark in zip(spans.values(), marks, strict=True)])
+        ids, lengths = pack([span + mark for span, mark in zip(spans.values(), marks, strict=True)])
         other.ids, other.lengths = torch.cat([self.ids, ids]), self.lengths.index_put((entities,), lengths)
         other._starts = self._starts.index_put((entities,), len(self.ids) + lengths.cumsum(0) - lengths)
         return other

@@ -1,8 +1,8 @@
 """A T5 tokenizer changed so that users' text stays text."""
 
 import json
-from collections import Counter
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 
 from tokenizers import Tokenizer
 
@@ -52,7 +52,7 @@ class TextTokenizer:
 
     def encode(self, texts: Sequence[str], limit: int) -> list[list[int]]:
         """The first `limit` tokens of each text."""
-        if limit == 0:
+        if limit == 0 or not any(texts):
             return [[] for _ in texts]
         encodings = self._tokenizer.encode_batch_fast(_roughly(texts, limit))
         return [encoding.ids[:limit] for encoding in encodings]
@@ -66,27 +66,26 @@ class TextTokenizer:
         )
         return [text[: span[-1][1]] if span else "" for text, span in zip(texts, spans, strict=True)]
 
-    def describe(self, names: list[list[int]], descriptions: list[list[int]], limit: int) -> list[list[int]]:
+    def describe(
+        self, names: Iterable[list[int]], descriptions: Iterable[list[int]], limit: int
+    ) -> Iterator[list[int]]:
         """`name [description]` for each entity, with at most `limit` tokens of the description."""
-        return [
+        return (
             name + self._open + description[:limit] + self._close if description and limit else name
             for name, description in zip(names, descriptions, strict=True)
-        ]
+        )
 
-    def distinguish(self, spans: list[list[int]]) -> list[list[int]]:
+    def distinguish(self, spans: Iterable[list[int]]) -> Iterator[list[int]]:
         """Number the second and later of equal spans, after a mark that no text can yield."""
-        seen: Counter[tuple[int, ...]] = Counter()
-        distinct = []
+        seen: dict[bytes, int] = {}
         for span in spans:
-            key = tuple(span)
-            earlier = seen[key]
-            seen[key] += 1
+            key = array("i", span).tobytes()
+            earlier = seen[key] = seen.get(key, -1) + 1
             if earlier:
                 digits = earlier.to_bytes((earlier.bit_length() + 7) // 8)
-                distinct.append([*span, self._ordinal, *(self._bytes[digit] for digit in digits)])
+                yield [*span, self._ordinal, *(self._bytes[digit] for digit in digits)]
             else:
-                distinct.append(span)
-        return distinct
+                yield span
 
     def ordinal_of(self, span: list[int]) -> list[int]:
         """What `distinguish` appended to a span, if anything."""

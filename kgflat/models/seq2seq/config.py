@@ -7,6 +7,7 @@ from kgflat.errors import KGFlatError, require_range
 from kgflat.graph import Graph
 from kgflat.graph.queries import distinct
 from kgflat.search import Search
+from kgflat.sizes import is_large
 
 _DENSE_DEGREE = 16
 _SPARSE_GRAPH_DESCRIPTION_TOKENS = 20
@@ -24,7 +25,8 @@ class Seq2SeqConfig:
             tokens. `vocabulary` is the paper's: over all tokens, on whole targets.
         evidence: Whether the training graph around a query adds to the network's logits.
         text_evidence: Whether the evidence also compares the entities' names and descriptions.
-        embedding_evidence: Whether it includes a small embedding model. By default only on a static graph.
+        embedding_evidence: Whether it includes a small embedding model. By default only on a static graph
+            of up to 80,000 entities.
         description_tokens: How much of the query entity's description is read. By default 20, and none on
             a graph with 16 edges or more to an entity, where more examples teach more than longer ones.
         target_description_tokens: How much of its description follows an answer's name. Under the trie
@@ -69,7 +71,7 @@ class Seq2SeqConfig:
         dense = 2 * len(distinct(graph.train)) >= _DENSE_DEGREE * len(graph.entities)
         defaults: dict[str, Any] = {
             "description_tokens": 0 if dense else _SPARSE_GRAPH_DESCRIPTION_TOKENS,
-            "embedding_evidence": graph.timeline is None,
+            "embedding_evidence": graph.timeline is None and not is_large(len(graph.entities)),
         }
         return replace(
             self, **{name: value for name, value in defaults.items() if getattr(self, name) is None}

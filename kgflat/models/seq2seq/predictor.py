@@ -21,25 +21,28 @@ from kgflat.models.patch import Patch
 from kgflat.models.seq2seq.backbone import Backbone, Memory
 from kgflat.models.seq2seq.config import Seq2SeqConfig
 from kgflat.models.seq2seq.offsets import Offsets
+from kgflat.models.seq2seq.preparing import prepare
 from kgflat.models.seq2seq.scorer import Prior, Scorer
 from kgflat.models.seq2seq.spans import Speller
 from kgflat.models.seq2seq.tree_decoder import TreeDecoder, TwinDecoder
 from kgflat.ragged import Grid, pick, sum_by
-from kgflat.search import Search, Trie, beam_ranks, beam_top_k, exact_ranks, exact_top_k
-from kgflat.text import (
-    PROMPTS,
-    QueryLayout,
-    TextTokenizer,
-    Tokens,
-    Wording,
-    entity_targets,
-    entity_words,
-    text_vectors,
+from kgflat.search import (
+    ListedSubtotals,
+    Search,
+    Subtotals,
+    Trie,
+    beam_ranks,
+    beam_top_k,
+    exact_ranks,
+    exact_top_k,
 )
+from kgflat.search.options import NODES_PER_RESULT
+from kgflat.sizes import is_large
+from kgflat.text import PROMPTS, QueryLayout, TextTokenizer, Tokens, Wording
+from kgflat.text.packed import pack
 
-_COMPARED_TOKENS = 40  # of a description, for its vector
 _SEARCH_BYTES = 2**30  # what one batch's decoder cache may take
-_NODES_PER_RESULT = 10  # generous: what exact search opens for each entity that it must find
+_RANKED_AT_ONCE = 4096  # answers, whose paths are all decoded
 
 
 class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
@@ -80,24 +83,8 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         config = config.adapted_to(graph)
         backbone, tokenizer = Backbone.pretrained(config.backbone, config.decoder_layers, config.dropout)
         config = replace(config, decoder_layers=len(backbone.decoder))
-
-        speller = Speller(tokenizer, config)
-        read, written = config.description_tokens or 0, config.target_description_tokens
-        names = speller.encode(graph.entity_names)
-        compared = _COMPARED_TOKENS * (config.evidence and config.text_evidence)
-        descriptions = speller.encode(graph.entity_descriptions, max(read, written, compared))
-        relations = speller.relations(graph.relation_names)
-        entities = tokenizer.describe(names, descriptions, read)
-        spans = QueryLayout.pack(tokenizer.distinguish(entities) + tokenizer.distinguish(relations))
-        targets = entity_targets(tokenizer, tokenizer.describe(names, descriptions, written))
-        traits = None
-        if compared:
-            texts = [name + text[:compared] for name, text in zip(names, descriptions, strict=True)]
-            words = torch.from_numpy(entity_words(graph.entity_names, graph.entity_descriptions))
-            traits = Traits(words, *text_vectors(texts, relations, backbone.embeddings.data))
-        predictor = cls(
-            graph, config, backbone, tokenizer, spans, Trie.of(targets, config.objective == "trie"), traits
-        )
+        prepared = prepare(graph, config, tokenizer, backbone.embeddings.data)
+        predictor = cls(graph, config, backbone, tokenizer, *prepared)
         predictor.prompts.data = predictor._first_prompts()
         return predictor
 
@@ -142,23 +129,38 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         )
 
     def top_k(self, queries: np.ndarray, allowed: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        return self.budgeted_top_k(queries, allowed, k)[:2]
+
+    def budgeted_top_k(self, queries: np.ndarray, allowed: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
         scorer = self._scorer(queries, wanted=allowed)
         if self.search.method == "exact":
-            return exact_top_k(scorer, allowed, k)
-        return beam_top_k(scorer, allowed, k, replace(self.search, beams=max(k, self.search.beams)))
+            return exact_top_k(scorer, allowed, k, self._budget(k))
+        found = beam_top_k(scorer, allowed, k, replace(self.search, beams=max(k, self.search.beams)))
+        return *found, allowed.new_zeros(len(queries))
 
     def ranks(self, examples: Examples, rivals: Tensor, cap: int | None) -> Tensor:
-        query, answers = self.tensor(examples.owners), self.tensor(examples.answers)
-        if self.search.method == "exact":
-            wanted = rivals.index_put((query, answers), rivals.new_ones(()))
-            return exact_ranks(self._scorer(examples.queries, wanted=wanted), rivals, query, answers, cap)
-        # Each answer gets its own beams, or a query's answers would crowd each other out.
-        ranks = []
-        for part in torch.arange(len(query)).split(self.batch_size(cap)):
-            wanted = rivals[query[part]].scatter(1, answers[part, None], True)
-            scorer = self._scorer(examples.queries[examples.owners[part.numpy()]], wanted=wanted)
-            ranks.append(beam_ranks(scorer, wanted, answers[part], cap or self.search.beams, self.search))
-        return torch.cat(ranks)
+        return self.budgeted_ranks(examples, rivals, cap)[0]
+
+    def budgeted_ranks(self, examples: Examples, rivals: Tensor, cap: int | None) -> tuple[Tensor, Tensor]:
+        exact, owners = self.search.method == "exact", examples.owners
+        ranks, cut_short = [], rivals.new_zeros(len(examples))
+        size = _RANKED_AT_ONCE if exact else self.batch_size(cap)
+        for part in (slice(start, start + size) for start in range(0, len(examples), size)):
+            # Each answer gets its own beams, or a query's answers would crowd each other out.
+            rows = np.unique(owners[part]) if exact else owners[part]
+            query = self.tensor(rows.searchsorted(owners[part]) if exact else np.arange(len(rows)))
+            answers, own = self.tensor(examples.answers[part]), rivals[self.tensor(rows)]
+            wanted = own.index_put((query, answers), own.new_ones(()))
+            scorer = self._scorer(examples.queries[rows], wanted=wanted)
+            if exact:
+                found, cut_short[part] = exact_ranks(scorer, own, query, answers, cap, self._budget(cap))
+            else:
+                found = beam_ranks(scorer, wanted, answers, cap or self.search.beams, self.search)
+            ranks.append(found)
+        return torch.cat(ranks), cut_short
+
+    def _budget(self, results: int | None) -> int | None:
+        return self.search.budget(len(self.trained_graph.entities), results)
 
     def batch_size(self, results: int | None) -> int:
         if self.search.method == "sample" or not self.search.constrained:
@@ -168,8 +170,9 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         if self.search.method != "exact":
             nodes = max(self.search.beams, results or 0) * height
         else:
-            each = _NODES_PER_RESULT if self.config.objective == "trie" else _NODES_PER_RESULT * height
+            each = NODES_PER_RESULT if self.config.objective == "trie" else NODES_PER_RESULT * height
             nodes = inner_nodes if results is None else min(inner_nodes, each * results)
+            nodes = min(inner_nodes, self._budget(results) or nodes)
         node_bytes = 2 * 4 * len(self.backbone.decoder) * self.backbone.width
         return max(1, min(super().batch_size(results), _SEARCH_BYTES // (nodes * node_bytes)))
 
@@ -223,7 +226,7 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         return self._speller.wordings([names[e] for e in entities], [descriptions[e] for e in entities])
 
     def input_vectors(self, wordings: Sequence[Wording]) -> list[Tensor]:
-        ids, lengths = QueryLayout.pack(self._speller.entities(wordings))
+        ids, lengths = pack(self._speller.entities(wordings))
         return list(pick(self.backbone.embeddings.detach(), ids.to(self.device)).split(lengths.tolist()))
 
     def follow_graph(self) -> None:
@@ -342,13 +345,19 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
             elif hidden is None:
                 mass, known = self.evidence(queries)
             else:
-                query, answers = hidden
-                # The evidence is weak for a relation without facts, and the network must practise that too.
-                rate = self.evidence.reader.disguise_rate if self.training else 0.0
-                disguised = torch.rand(len(queries), device=self.device) < rate
-                mass, known = self.evidence(queries[query], answers, disguised[query])
-                known = torch.zeros_like(known)
-        return Prior(mass, self.network_weight * (self.trust if hidden is None else 1), known)
+                return Prior(self._hidden_mass(self.evidence, queries, *hidden), self.network_weight, None)
+        return Prior(Subtotals(self.trie, mass), self.network_weight * self.trust, known)
+
+    def _hidden_mass(
+        self, evidence: Evidence, queries: Tensor, query: Tensor, answers: Tensor
+    ) -> Subtotals | ListedSubtotals:
+        # The evidence is weak for a relation without facts, and the network must practise that too.
+        rate = evidence.reader.disguise_rate if self.training else 0.0
+        disguised = torch.rand(len(queries), device=self.device) < rate
+        examples = queries[query], answers, disguised[query]
+        if is_large(len(self.trained_graph.entities)):
+            return ListedSubtotals(self.trie, *evidence.shortlist(*examples))
+        return Subtotals(self.trie, evidence(*examples).mass)
 
     def write(self, folder: Path) -> None:
         settings = {"config": asdict(self.config), "architecture": self.backbone.architecture}
@@ -358,7 +367,8 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         spans = {"ids": self._trained_layout.ids, "lengths": self._trained_layout.lengths}
         safetensors.torch.save_file(spans, folder / "spans.safetensors")
         if self.traits is not None:
-            safetensors.torch.save_file(self.traits._asdict(), folder / "traits.safetensors")
+            traits = {name: array for name, array in self.traits._asdict().items() if array is not None}
+            safetensors.torch.save_file(traits, folder / "traits.safetensors")
         safetensors.torch.save_file(self.state_dict(), folder / "weights.safetensors")
 
     @classmethod

@@ -14,7 +14,7 @@ from kgflat.models.seq2seq.backbone import Backbone
 from kgflat.models.seq2seq.offsets import Offsets
 from kgflat.models.seq2seq.tree_decoder import TreeDecoder
 from kgflat.ragged import Grid, log_softmax_by, pick, spread, sum_by
-from kgflat.search import Nodes, Subtotals, Trie
+from kgflat.search import ListedSubtotals, Nodes, Subtotals, Trie
 
 # All of a query's new answers together weigh this much of one known answer, so known answers come first.
 NEW_ANSWERS_WEIGHT = 0.25
@@ -24,9 +24,9 @@ _NO_MASS = 1e-30
 class Prior(NamedTuple):
     """What the evidence brings to a batch. A row is a query or, in training, one of its examples."""
 
-    mass: Tensor  # [rows, entities], none of it on known answers
+    mass_below: Subtotals | ListedSubtotals  # none of it is on known answers
     network_weight: Tensor  # []
-    known: Tensor  # [rows, entities]: the answers for which a share is reserved
+    known: Tensor | None  # [rows, entities]: the answers for which a share is reserved; none in training
 
 
 class DecodedPaths(NamedTuple):
@@ -72,11 +72,11 @@ class Scorer:
         self._backbone, self._decoder, self._prior, self._queries = backbone, decoder, prior, queries
         self._offsets, self._newcomers = offsets, newcomers
         self._log_new = torch.zeros(queries, device=trie.token.device)
-        if prior is not None:
-            self._mass_below = Subtotals(trie, prior.mass)
-            self._known_below = Subtotals(trie, prior.known if wanted is None else prior.known & wanted)
-            known = prior.known.sum(1)
-            new = NEW_ANSWERS_WEIGHT * (known < prior.known.shape[1])
+        self._known = None if prior is None else prior.known
+        if self._known is not None:
+            self._known_below = Subtotals(trie, self._known if wanted is None else self._known & wanted)
+            known = self._known.count_nonzero(1)
+            new = NEW_ANSWERS_WEIGHT * (known < self._known.shape[1])
             self._log_share, self._log_new = -(known + new).log(), (new / (known + new)).log()
 
     def roots(self) -> Nodes:
@@ -151,7 +151,7 @@ class Scorer:
         )
         chosen = torch.searchsorted(owner, paths.fork) + paths.child
         total = sum_by(pick(log_probs, chosen), paths.example, len(paths.row))
-        if self._prior is not None:
+        if self._known is not None:
             total = self._with_known(total + self._log_new[paths.row], paths.row, paths.leaf)
         if self._offsets is None:
             return total
@@ -205,7 +205,7 @@ class Scorer:
             token = pick(self.trie.token, child).clamp_max(last)
             logits = self._network_logits(states[:, : self._backbone.width], pick(state, parent), token)
         if self._prior is not None:
-            mass = self._mass_below(pick(row, parent), child).clamp_min(_NO_MASS)
+            mass = self._prior.mass_below(pick(row, parent), child).clamp_min(_NO_MASS)
             logits = logits * self._prior.network_weight + mass.float().log()
         if self.conserves_mass:
             logits = log_softmax_by(self._with_newcomers(logits, child, -torch.inf), parent, len(node))
@@ -234,25 +234,25 @@ class Scorer:
         return pick(table.flatten(), state * table.shape[1] + token)
 
     def _with_known(self, as_new: Tensor, row: Tensor, node: Tensor) -> Tensor:
-        if self._prior is None:
+        if self._known is None:
             return as_new
         # A known answer's share exceeds all new answers together, so it bounds the node that holds it.
         return torch.where(self._known_below(row, node) > 0, pick(self._log_share, row), as_new)
 
     def _whole(self, as_new: Tensor, row: Tensor, node: Tensor) -> Tensor:
         """The log-probability of all entities below each node, new and known."""
-        if self._prior is None:
+        if self._known is None:
             return as_new
         return torch.logaddexp(as_new, self._all_known_below(row, node).log() + pick(self._log_share, row))
 
     @cached_property
     def _all_known_below(self) -> Subtotals:
-        assert self._prior is not None
-        return Subtotals(self.trie, self._prior.known)
+        assert self._known is not None
+        return Subtotals(self.trie, self._known)
 
     def _given_fork(self, paths: DecodedPaths, owner: Tensor, child: Tensor, log_probs: Tensor) -> Tensor:
         """From what `_choose` gave for these paths' forks to log p(child | fork) with known answers."""
-        if self._prior is None:
+        if self._known is None:
             return log_probs
         steps = pick(log_probs, torch.searchsorted(owner, paths.fork) + paths.child)
         grid = Grid.of_lists(paths.example, len(paths.row))

@@ -1,12 +1,11 @@
 """The tokens by which the seq2seq model reads and writes entities and relations."""
 
-import re
 from collections.abc import Sequence
 
 from kgflat.models.seq2seq.config import Seq2SeqConfig
 from kgflat.text import TextTokenizer, Wording
 
-_NAME_TOKENS = 64
+NAME_TOKENS = 64
 
 
 class Speller:
@@ -16,17 +15,17 @@ class Speller:
         self._tokenizer, self._config = tokenizer, config
         self._read = config.description_tokens or 0
 
-    def encode(self, texts: Sequence[str], limit: int = _NAME_TOKENS) -> list[list[int]]:
+    def encode(self, texts: Sequence[str], limit: int = NAME_TOKENS) -> list[list[int]]:
         return self._tokenizer.encode(self._compact(texts), limit)
 
     def relations(self, names: Sequence[str]) -> list[list[int]]:
-        return [name[-self._config.relation_tokens :] for name in self.encode(names, 4 * _NAME_TOKENS)]
+        return [name[-self._config.relation_tokens :] for name in self.encode(names, 4 * NAME_TOKENS)]
 
     def entities(self, wordings: Sequence[Wording]) -> list[list[int]]:
         """As the encoder reads them."""
         names = self.encode([wording.name for wording in wordings])
         descriptions = self.encode([wording.description for wording in wordings], self._read)
-        return self._tokenizer.describe(names, descriptions, self._read)
+        return list(self._tokenizer.describe(names, descriptions, self._read))
 
     def wordings(self, names: Sequence[str], descriptions: Sequence[str]) -> list[Wording]:
         """The text behind the tokens that the encoder reads."""
@@ -34,4 +33,6 @@ class Speller:
         return list(map(Wording, self._compact(names), read))
 
     def _compact(self, texts: Sequence[str]) -> Sequence[str]:
-        return [re.sub(" (?=[,:])", "", text) for text in texts] if self._config.compact else texts
+        if not self._config.compact:
+            return texts
+        return [text.replace(" ,", ",").replace(" :", ":") for text in texts]
