@@ -66,6 +66,7 @@ def test_the_network_trains_on_a_shortlist_that_holds_all_the_mass_of_a_few_enti
     monkeypatch.setattr(model, "_QUERIES_AT_ONCE", 7)
     monkeypatch.setattr(columns, "SAMPLED", 2000)
     seq2seq = build()
+    seq2seq.network_weight.data.fill_(0.1)  # too little to raise known answers, which keep the floor here
     examples = Examples.group(examples_of(seq2seq.graph.train[:10]))
     short = seq2seq.log_probs(examples, hide_answers=True)
     monkeypatch.setattr(sizes, "LARGE_ENTITIES", 2000)

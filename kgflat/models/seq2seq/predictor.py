@@ -387,4 +387,6 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
             Traits(**safetensors.torch.load_file(folder / "traits.safetensors")) if compares_text else None,
         )
         predictor.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"), assign=True)
+        if is_large(len(graph.entities)):
+            _ = predictor.known  # takes seconds, which would otherwise fall on the first query
         return predictor
