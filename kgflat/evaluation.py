@@ -52,7 +52,8 @@ def evaluate(
 
     Repeated facts count once, and held-out facts that are also in training do not count. Nor do those
     that an edit added or removed, and the filter follows the edits. A model with evidence reports the same
-    figures without its network, under "evidence_alone".
+    figures without its network, under "evidence_alone". "inexact_queries" counts the ranks that the search's
+    node budget left open, each of which is taken as the worst that was still possible.
 
     Args:
         graph: By default the one saved with the model. Another is matched to it by ids, and the facts of
@@ -105,25 +106,37 @@ def evaluate(
             "the processes were given different models or queries; with shard=False each works alone",
         )
 
-    def rank(title: str) -> Tensor:
-        return rank_examples(model, rows, true, cap, eligible, title if progress else None, team)
+    def rank(title: str) -> tuple[Tensor, Tensor]:
+        return _budgeted_ranks(model, rows, true, cap, eligible, title if progress else None, team)
 
-    def summarise(ranks: Tensor) -> dict[str, Any]:
+    def summarise(ranks: Tensor, inexact: Tensor) -> dict[str, Any]:
         directed = torch.from_numpy(rows[:, 1])
         groups = {"direction": (directed % 2, DIRECTIONS), "relation": (directed // 2, graph.relations)}
-        return ranking_report(ranks, cap=cap, sampled=sampled, groups=groups)
+        report = ranking_report(ranks, cap=cap, sampled=sampled, groups=groups)
+        if inexact.any():
+            at_best = ranking_report(ranks.masked_fill(inexact, 1), cap=cap, sampled=False, groups=groups)
+            _copy_upper_bounds(at_best, report)
+        return report | {"inexact_queries": int(inexact.sum())}
 
-    ranks = rank("Ranking")
-    report = summarise(ranks) | {"skipped_facts": len(given) - len(usable)}
+    ranked = rank("Ranking")
+    report = summarise(*ranked) | {"skipped_facts": len(given) - len(usable)}
     report["candidates"] = model.candidates_ranked + ", among those given" * (candidates is not None)
     if ranks_file is not None:
-        team.on_first(lambda: _write_ranks(Path(ranks_file), graph, rows, ranks, cap))
+        team.on_first(lambda: _write_ranks(Path(ranks_file), graph, rows, *ranked, cap))
     if model.has_evidence:
         if model.uses_network:
             with model.evidence_alone():
-                ranks = rank("Ranking by the evidence alone")
-        report["evidence_alone"] = summarise(ranks)
+                ranked = rank("Ranking by the evidence alone")
+        report["evidence_alone"] = summarise(*ranked)
     return report
+
+
+def _copy_upper_bounds(source: dict[str, Any], report: dict[str, Any]) -> None:
+    for key, value in source.items():
+        if isinstance(value, dict):
+            _copy_upper_bounds(value, report[key])
+        elif key == "mrr_upper_bound":
+            report[key] = value
 
 
 def usual_cap(model: LinkPredictor) -> int:
@@ -141,20 +154,32 @@ def rank_examples(
     team: Team = ALONE,
 ) -> Tensor:
     """`filtered_ranks` for any number of examples `[examples, 4]`, with a progress bar if it has a title."""
-    ranks = torch.empty(len(rows), dtype=torch.long)
+    return _budgeted_ranks(model, rows, true, cap, eligible, title, team)[0]
+
+
+def _budgeted_ranks(
+    model: LinkPredictor,
+    rows: np.ndarray,
+    true: AnswerIndex,
+    cap: int | None,
+    eligible: np.ndarray | bool,
+    title: str | None,
+    team: Team,
+) -> tuple[Tensor, Tensor]:
+    ranks, inexact = torch.empty(len(rows), dtype=torch.long), torch.empty(len(rows), dtype=torch.bool)
     # The batches are the same however many processes share them, and so is all rounding.
     batches = list(Examples.group(rows).batches(model.batch_size(cap)))
     own, hidden = sum(map(len, batches[team.rank :: team.size])), not (title and team.is_first)
     with tqdm(desc=title, total=own, unit=" queries", disable=hidden, leave=False) as bar:
 
-        def rank(batch: Examples) -> Tensor:
-            found = filtered_ranks(model, batch, true, cap, eligible).cpu()
+        def rank(batch: Examples) -> tuple[Tensor, Tensor]:
+            found, cut_short = _filtered(model, batch, true, cap, eligible)
             bar.update(len(batch))
-            return found
+            return found.cpu(), cut_short.cpu()
 
         for batch, found in zip(batches, team.map(rank, batches), strict=True):
-            ranks[batch.source_rows] = found
-    return ranks
+            ranks[batch.source_rows], inexact[batch.source_rows] = found
+    return ranks, inexact
 
 
 def best_answers(
@@ -182,8 +207,14 @@ def filtered_ranks(
     eligible: np.ndarray | bool = True,
 ) -> Tensor:
     """Rank each answer among the eligible entities that are not true answers of its query."""
+    return _filtered(model, batch, true, cap, eligible)[0]
+
+
+def _filtered(
+    model: LinkPredictor, batch: Examples, true: AnswerIndex, cap: int | None, eligible: np.ndarray | bool
+) -> tuple[Tensor, Tensor]:
     with model.answering():
-        return model.ranks(batch, model.tensor(~true.mask(batch.queries) & eligible), cap)
+        return model.budgeted_ranks(batch, model.tensor(~true.mask(batch.queries) & eligible), cap)
 
 
 def _restrict(
@@ -202,9 +233,12 @@ def _restrict(
     return rows[eligible[rows[:, 3]]]
 
 
-def _write_ranks(path: Path, graph: Graph, rows: np.ndarray, ranks: Tensor, cap: int | None) -> None:
+def _write_ranks(
+    path: Path, graph: Graph, rows: np.ndarray, ranks: Tensor, inexact: Tensor, cap: int | None
+) -> None:
     with path.open("w", encoding="utf-8") as file:
-        for (entity, directed, tick, answer), rank in zip(rows.tolist(), ranks.tolist(), strict=True):
+        for row, rank, is_inexact in zip(rows.tolist(), ranks.tolist(), inexact.tolist(), strict=True):
+            entity, directed, tick, answer = row
             head, tail = (answer, entity) if directed % 2 else (entity, answer)
             record = {
                 "head": graph.entities[head],
@@ -213,5 +247,6 @@ def _write_ranks(path: Path, graph: Graph, rows: np.ndarray, ranks: Tensor, cap:
                 **({"time": graph.timeline.format(tick)} if graph.timeline else {}),
                 "direction": DIRECTIONS[directed % 2],
                 "rank": rank if cap is None or rank <= cap else None,
+                **({"exact": False} if is_inexact else {}),
             }
             file.write(json.dumps(record, ensure_ascii=False) + "\n")

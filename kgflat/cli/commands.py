@@ -102,7 +102,8 @@ def _predict(options: Namespace) -> tuple[Any, str]:
         )
     else:
         answers = model.predict(*query[:3], time=query.time, **settings._asdict())
-    return [answer._asdict() for answer in answers], reports.predictions(query[:3], answers)
+    doubt = {} if getattr(answers, "exact", True) else {"exact": False}
+    return [answer._asdict() | doubt for answer in answers], reports.predictions(query[:3], answers)
 
 
 def _predict_file(options: Namespace, settings: Settings, out: Path | None) -> tuple[Any, str]:
@@ -185,6 +186,8 @@ def _searching(options: Namespace) -> "LinkPredictor":
         model.search = replace(model.search, **given)
         if model.search.method == "exact" and given.keys() & {"beams", "length_penalty"}:
             raise KGFlatError("--beams and --length-penalty do not apply to exact search; add --search beam")
+        if model.search.method != "exact" and "node_budget" in given:
+            raise KGFlatError("--node-budget applies only to exact search")
     return model
 
 

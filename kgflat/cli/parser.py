@@ -171,6 +171,9 @@ def _answering_options() -> argparse.ArgumentParser:
     options.add_argument("--candidates-file", metavar="FILE", help="the same, one on each line")
     search = options.add_argument_group("search", "By default as the run was configured.")
     search.add_argument("--search", dest="method", choices=["exact", "beam", "sample"])
+    search.add_argument(
+        "--node-budget", type=int, help="the trie nodes that exact search may open for a query"
+    )
     search.add_argument("--beams", type=int, help="the number of beams or samples")
     search.add_argument(
         "--length-penalty", type=float, help="1 orders beams by mean log-probability, 0 by the sum"

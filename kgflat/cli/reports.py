@@ -41,6 +41,11 @@ def evaluation(report: dict[str, Any], by_relation: bool) -> str:
         notes.append(
             f"Ranks past {cap} are misses; uncapped, the MRR is at most {report['mrr_upper_bound']:.4f}."
         )
+    for label, part in (("", report), (" by the evidence alone", report.get("evidence_alone", {}))):
+        if count := part.get("inexact_queries"):
+            notes.append(
+                f"Not exact: the node budget left {count:,} ranks{label} open, which count as at worst."
+            )
     if "mrr_se" in report:
         notes.append("A random sample: ± is one standard error.")
     if report["skipped_facts"]:

@@ -1,6 +1,7 @@
 """The interface that evaluation and editors use, and the questions that users ask through it."""
 
 import hashlib
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -20,6 +21,8 @@ from kgflat.graph.timeline import Time
 from kgflat.models import runs
 from kgflat.models.results import Prediction, RelationPrediction, Results, Suggestion
 from kgflat.models.revision import no_facts, rescue_log
+
+logger = logging.getLogger(__name__)
 
 _MAX_BATCH = 128
 _MAX_CELLS = 2**23  # of a [queries, entities] array
@@ -85,6 +88,14 @@ class LinkPredictor(nn.Module, ABC):
     @abstractmethod
     def read(cls, folder: Path, graph: Graph) -> Self:
         """The inverse of `write`."""
+
+    def budgeted_top_k(self, queries: np.ndarray, allowed: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+        """`top_k`, and for which queries a node budget cut the search short, `[queries]`."""
+        return *self.top_k(queries, allowed, k), allowed.new_zeros(len(queries))
+
+    def budgeted_ranks(self, examples: Examples, rivals: Tensor, cap: int | None) -> tuple[Tensor, Tensor]:
+        """`ranks`, and which of them may be too high because a node budget ran out, `[examples]`."""
+        return self.ranks(examples, rivals, cap), rivals.new_zeros(len(examples))
 
     @property
     def rank_limit(self) -> int | None:
@@ -156,8 +167,10 @@ class LinkPredictor(nn.Module, ABC):
         k: int = 10,
         candidates: Iterable[str] | None = None,
         include_known: bool = True,
-    ) -> list[Prediction]:
+    ) -> Results[Prediction]:
         """The `k` best tails for a head, or heads for a tail, given by id or name.
+
+        The list's `exact` is False where the search may have missed better answers.
 
         Args:
             time: Required on a temporal graph.
@@ -174,17 +187,20 @@ class LinkPredictor(nn.Module, ABC):
         k: int = 10,
         candidates: Iterable[str] | None = None,
         include_known: bool = True,
-    ) -> list[list[Prediction]]:
+    ) -> list[Results[Prediction]]:
         """`predict` for many queries: dicts of its arguments, or facts with None for the end to predict."""
         require_range(1, None, k=k)
         graph, k = self.graph, min(k, len(self.graph.entities))
         rows = np.array([encode_query(graph, query) for query in queries], dtype=np.int64)
         eligible, size = candidate_mask(graph, candidates), self.batch_size(k)
-        predictions: list[list[Prediction]] = []
+        predictions: list[Results[Prediction]] = []
+        cut_short: list[bool] = []
         for batch in (rows[start : start + size] for start in range(0, len(rows), size)):
             known = self.known.mask(batch)
+            allowed = self.tensor(eligible & (~known | include_known))
             with self.answering():
-                entities, scores = self.top_k(batch, self.tensor(eligible & (~known | include_known)), k)
+                entities, scores, marks = self.budgeted_top_k(batch, allowed, k)
+            cut_short += marks.tolist()
             predictions += (
                 Results(
                     Prediction(
@@ -196,6 +212,13 @@ class LinkPredictor(nn.Module, ABC):
                 for found, found_scores, is_known in zip(
                     entities.tolist(), scores.tolist(), known, strict=True
                 )
+            )
+        for results, is_cut_short in zip(predictions, cut_short, strict=True):
+            results.exact = not is_cut_short and self.rank_limit is None
+        if any(cut_short):
+            logger.warning(
+                "not exact: the node budget ran out for %d of %d queries, so better answers may exist",
+                *(sum(cut_short), len(cut_short)),
             )
         return predictions
 

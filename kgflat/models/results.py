@@ -43,6 +43,10 @@ Result = TypeVar("Result", Prediction, RelationPrediction, Suggestion)
 class Results(list[Result]):
     """A list that a notebook shows as a table."""
 
+    exact = (
+        True  # False where better answers may exist: after beam search, or a search cut short by its budget
+    )
+
     def _repr_html_(self) -> str | None:
         # The list is the user's to change, and None leaves its display to the notebook.
         if not self or not all(type(row) is type(self[0]) and hasattr(row, "_fields") for row in self):

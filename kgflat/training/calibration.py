@@ -20,12 +20,14 @@ UNCHECKED_TRUST = 0.15
 _LEAST_EXAMPLES = 30  # for a standard error to mean something
 _STANDARD_ERRORS = 2  # by which the network must beat the evidence alone
 _BATCH = 32
+_MOST_CELLS = 2**23  # of a [queries, entities] array
 
 
 def calibrate_evidence(evidence: Evidence, validation: Examples, team: Team = ALONE) -> None:
     """Weigh the terms so that each validation answer is likeliest among the best candidates of its query."""
     with torch.no_grad():
-        parts = team.map(lambda batch: _contenders(evidence, batch), list(validation.batches(_BATCH)))
+        batches = _batches(validation, evidence.reader.edges.entities)
+        parts = team.map(lambda batch: _contenders(evidence, batch), batches)
     terms, eligible, is_answer = (
         torch.cat(part).to(evidence.weights.device) for part in zip(*parts, strict=True)
     )
@@ -43,6 +45,10 @@ def calibrate_evidence(evidence: Evidence, validation: Examples, team: Team = AL
 
     optimizer.step(loss)
     evidence.weights.copy_(weights.detach())
+
+
+def _batches(validation: Examples, entities: int) -> list[Examples]:
+    return list(validation.batches(max(1, min(_BATCH, _MOST_CELLS // entities))))
 
 
 def _contenders(evidence: Evidence, batch: Examples) -> tuple[Tensor, Tensor, Tensor]:
@@ -71,9 +77,8 @@ def calibrate_network(predictor: Seq2SeqPredictor, validation: Examples, team: T
         return
     trusts = torch.tensor(_TRUSTS, device=predictor.device)
     with predictor.answering():
-        parts = team.map(
-            lambda batch: predictor.log_probs_by_trust(batch, trusts).cpu(), list(validation.batches(_BATCH))
-        )
+        batches = _batches(validation, len(predictor.graph.entities))
+        parts = team.map(lambda batch: predictor.log_probs_by_trust(batch, trusts).cpu(), batches)
     log_probs = torch.cat(parts, dim=1)  # [trusts, examples]
     gains = log_probs - log_probs[0]
     error = gains.std(1) / len(validation) ** 0.5

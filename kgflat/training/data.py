@@ -13,14 +13,19 @@ from kgflat.errors import KGFlatError, require_range
 from kgflat.graph import Graph, GraphSource, load_graph
 from kgflat.graph.options import ReadOptions
 from kgflat.graph.queries import AnswerIndex, Examples, distinct, examples_of, sample, without
+from kgflat.sizes import LARGE_ENTITIES
 
 _VALIDATION_QUERIES = 1000
 _USUAL_READING = ReadOptions()
 
 
-def affordable_validation(seconds: float | None) -> int:
-    """Two queries for each second of a time limit keep validation to about a tenth of it."""
-    return _VALIDATION_QUERIES if seconds is None else min(_VALIDATION_QUERIES, max(50, int(2 * seconds)))
+def affordable_validation(seconds: float | None, entities: int = 1) -> int:
+    """Two queries for each second of a time limit keep validation to about a tenth of it.
+
+    On a large graph a query costs in proportion to the entities, so there are fewer.
+    """
+    queries = (_VALIDATION_QUERIES if seconds is None else 2 * seconds) * min(1, LARGE_ENTITIES / entities)
+    return min(_VALIDATION_QUERIES, max(50, int(queries)))
 
 
 class GraphData(pl.LightningDataModule):
@@ -41,7 +46,7 @@ class GraphData(pl.LightningDataModule):
             max_answers: How many of a query's answers share one pass; a query with more is repeated.
                 1 trains fact by fact, as the paper does.
             validation_queries: The size of the validation sample. By default 1000, or fewer under a short
-                time limit. With 0 the last model is kept.
+                time limit or on a large graph. With 0 the last model is kept.
             read: How to read and split the graph.
         """
         super().__init__()

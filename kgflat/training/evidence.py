@@ -75,8 +75,11 @@ def fit_embedding(embedding: Embedding, facts: np.ndarray, stage: SupervisedStag
                 loss = embedding.loss(rows[:, :3], rows[:, 3])
             yield weight * loss
 
-    optimizer = torch.optim.Adagrad(embedding.parameters(), _EMBEDDING_RATE, fused=device.type == "cpu")
-    stage.run(optimizer, losses(), clip=False)
+    fused = device.type == "cpu" and not embedding.sparse
+    with torch.sparse.check_sparse_tensor_invariants(enable=False):  # left unsaid, torch warns
+        stage.run(
+            torch.optim.Adagrad(embedding.parameters(), _EMBEDDING_RATE, fused=fused), losses(), clip=False
+        )
 
 
 def _one_pass(facts: int, batch: int = READER_BATCH) -> int:
@@ -98,12 +101,13 @@ def _reader_batches(
         if thinning:
             kept = random.permutation(facts)[int(thinning * len(facts)) :]
             reader.edges = edges.of_other_facts(kept)
-        examples = random.permutation(examples_of(kept))
-        examples = examples[: READER_BATCH * round_steps if thinning else None]
+        order = random.permutation(2 * len(kept))[: READER_BATCH * round_steps if thinning else None]
+        examples = examples_of(kept).take(order, axis=0)
         disguised = random.random(len(examples)) < reader.disguise_rate
         examples[disguised] = _evenly_by_relation(kept, int(disguised.sum()), random)
         rows, flags = (torch.as_tensor(array, device=edges.target.device) for array in (examples, disguised))
-        yield from zip(rows.split(READER_BATCH), flags.split(READER_BATCH), strict=True)
+        for start in range(0, len(rows), READER_BATCH):
+            yield rows[start : start + READER_BATCH], flags[start : start + READER_BATCH]
 
 
 def _evenly_by_relation(facts: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

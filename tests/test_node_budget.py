@@ -1,0 +1,39 @@
+"""A search that ran out of nodes says so, wherever its result goes."""
+
+import json
+
+import kgflat
+from kgflat.cli.commands import main
+from kgflat.search import Search
+
+
+def test_an_evaluation_counts_the_open_ranks_and_still_bounds_the_mrr(build, tmp_path):
+    model = build()
+    exact = kgflat.evaluate(model, rank_cap=None)
+    model.search = Search(node_budget=1)
+    bounded = kgflat.evaluate(model, rank_cap=None, ranks_file=tmp_path / "ranks")
+    assert exact["inexact_queries"] == 0 < bounded["inexact_queries"]
+    assert (tmp_path / "ranks").read_text().count('"exact": false') == bounded["inexact_queries"]
+    for part in (lambda report: report, lambda report: report["by_direction"]["head"]):
+        assert part(bounded)["mrr"] < part(exact)["mrr"] < part(bounded)["mrr_upper_bound"]
+
+
+def test_predictions_and_commands_say_when_they_are_not_exact(build, tmp_path, capsys, caplog):
+    model, queries = build(), [(f"e{index}", "r0", None) for index in range(10)]
+    exact = model.predict_batch(queries, k=2, include_known=False)
+    assert all(found.exact for found in exact)
+    assert not caplog.text
+    model.save(tmp_path)
+    model.search = Search(node_budget=1)
+    bounded = model.predict_batch(queries, k=2, include_known=False)
+    assert all(len(found) == 2 for found in bounded)
+    head = next(query[0] for query, found in zip(queries, bounded, strict=True) if not found.exact)
+    assert "not exact" in caplog.text
+
+    options = ["--run", str(tmp_path), "--node-budget", "1"]
+    assert not main(
+        ["predict", *options, "--head", head, "--relation=r0", "-k2", "--exclude-known", "--json"]
+    )
+    assert [row["exact"] for row in json.loads(capsys.readouterr().out)] == [False, False]
+    assert not main(["validate", *options])
+    assert "Not exact: the node budget left" in capsys.readouterr().out
