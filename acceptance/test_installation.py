@@ -88,5 +88,11 @@ def test_the_readme_runs(programs, tmp_path):
     assert "[demo]" in line
 
 
+def test_commands_find_the_recipes(programs, tmp_path):
+    assert "WN18RR" in call(programs / "kgflat", "fit", "--config", RECIPE, "--print_config", cwd=tmp_path)
+    sweep = "experiments/sweeps/world-completion.yaml"
+    assert "network-alone" in call(programs / "kgflat", "sweep", sweep, "--dry-run", cwd=tmp_path)
+
+
 def test_importing_changes_no_setting_and_prints_nothing(programs, tmp_path):
     assert call(programs / "python", "-I", "-c", IMPORTING, cwd=tmp_path) == ""

@@ -104,6 +104,10 @@ def padded(rows: Sequence[list[int]], padding: int) -> Tensor:
     return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=padding)
 
 
+def moved(tensors: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+    return {name: tensor.to(device) for name, tensor in tensors.items()}
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     """A node of the trie of targets."""
@@ -158,7 +162,7 @@ class BeamRanker:
             return open_tokens[row].get(node, node.child_tokens) or [self.text.target_end]
 
         sequences = self.model.generate(
-            **self.text.inputs(examples),
+            **moved(self.text.inputs(examples), self.model.device),
             num_beams=BEAMS,
             num_return_sequences=BEAMS,
             length_penalty=1.0,
@@ -224,9 +228,13 @@ def train(
 
     def step() -> int:
         batch = next(batches)
-        model(**text.inputs(batch), labels=text.labels(batch), use_cache=False).loss.backward()
+        inputs = moved(text.inputs(batch) | {"labels": text.labels(batch)}, model.device)
+        with torch.autocast("cuda", torch.bfloat16, enabled=model.device.type == "cuda"):
+            loss = model(**inputs, use_cache=False).loss
+        loss.backward()
         optimizer.step()
         optimizer.zero_grad()
+        loss.item()  # waits for a GPU
         return len(batch)
 
     step()
@@ -262,6 +270,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--target-description-tokens", type=int, default=10, help="in a target")
     parser.add_argument("--batch-size", type=int, default=64, help="examples in a training step")
     parser.add_argument("--query-batch-size", type=int, default=4, help="queries in a call to generate")
+    parser.add_argument("--device", default="cpu", help="on a GPU, training is in bf16")
     parser.add_argument("--seed", type=int, default=0, help="for dropout, shuffling and the sample")
     arguments = parser.parse_args()
     if min(arguments.queries, arguments.batch_size, arguments.query_batch_size) < 1:
@@ -277,7 +286,7 @@ def main() -> None:
         raise SystemExit(f"{arguments.graph} has no test facts to rank")
     tokenizer = AutoTokenizer.from_pretrained(arguments.backbone)
     text = Text(graph, tokenizer, arguments.description_tokens, arguments.target_description_tokens)
-    model = T5ForConditionalGeneration.from_pretrained(arguments.backbone)
+    model = T5ForConditionalGeneration.from_pretrained(arguments.backbone).to(arguments.device)
 
     batches = shuffled_batches(graph.train, arguments.batch_size, arguments.seed)
     training = train(model, text, batches, arguments.train_seconds)

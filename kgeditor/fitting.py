@@ -44,6 +44,7 @@ class EditorFitCommand(LightningCommand):
         parser.add_argument("--run", type=str | None, help="A run that `kgeditor build` made.")
         parser.add_argument("--method", default=DEFAULT_METHOD, help=methods)
         parser.add_argument("--name", type=str | None, help="To save it under. By default the method's.")
+        parser.add_argument("--predictor", type=str | None, help="The run's class path, if it is your own.")
         parser.add_argument("--overwrite", action="store_true", help="Replace an editor of that name.")
         parser.add_argument("--json", action="store_true", help="Print JSON.")
         if self._method.__init__ is not EditMethod.__init__:
@@ -56,6 +57,8 @@ class EditorFitCommand(LightningCommand):
             raise KGFlatError("name a run with --run, for example one that `kgeditor build` made")
         if config.method != self._name:
             raise KGFlatError(f"the method was named too indirectly; add --method {config.method}")
+        if config.predictor is not None:
+            store.import_predictor(config.predictor)
         self._run = Path(config.run).expanduser()
         self.folder = store.new_editor_folder(self._run, config.name or self._method.key, config.overwrite)
         if limits.max_time is None and limits.max_steps < 0 and limits.max_epochs is None:
@@ -71,7 +74,7 @@ class EditorFitCommand(LightningCommand):
         base, edit_set = store.open_benchmark(self._run, trainer.strategy.root_device)
         settings = self.config.editor.as_dict() if "editor" in self.config else {}
         editor, progress = self._method.create(base, settings), trainer.progress_bar_callback is not None
-        editor.provenance = self.provenance(without=("run", "name", "json"))
+        editor.provenance = self.provenance(without=("run", "name", "json", "predictor"))
         with lightning_reporting_to_us(), tidy_training(trainer), base.frozen():
             editor.learn(base, progress)
             if isinstance(editor, LearnedMethod):

@@ -7,12 +7,14 @@ if TYPE_CHECKING:
     from kgflat.api import fit, load
     from kgflat.errors import KGFlatError
     from kgflat.evaluation import evaluate
+    from kgflat.explanation import Explanation, explain
     from kgflat.graph import Graph, load_graph
     from kgflat.models import LinkPredictor, Prediction, RelationPrediction, Suggestion
     from kgflat.report import write_report
     from kgflat.search import Search
 
 __all__ = [
+    "Explanation",
     "Graph",
     "KGFlatError",
     "LinkPredictor",
@@ -21,6 +23,7 @@ __all__ = [
     "Search",
     "Suggestion",
     "evaluate",
+    "explain",
     "fit",
     "load",
     "load_graph",
@@ -28,7 +31,7 @@ __all__ = [
 ]
 
 # Importing torch takes seconds, so each name is fetched on first use, from the lightest module that has it.
-_MODULES = ("errors", "graph", "search", "models", "api", "evaluation", "report")
+_MODULES = ("errors", "graph", "search", "models", "api", "evaluation", "explanation", "report")
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from kgflat.errors import KGFlatError
+from kgflat.recipes import with_recipes
 
 
 def fit_arguments(shortcuts: Mapping[str, Any], **groups: Mapping[str, Any]) -> list[str]:
@@ -17,7 +18,7 @@ def fit_arguments(shortcuts: Mapping[str, Any], **groups: Mapping[str, Any]) -> 
     options = {key: value for key, value in shortcuts.items() if value is not None}
     for group, values in groups.items():
         options |= {f"{group}.{key}": value for key, value in values.items()}
-    return [f"--{key}={_as_argument(key, value)}" for key, value in options.items()]
+    return with_recipes([f"--{key}={_as_argument(key, value)}" for key, value in options.items()])
 
 
 def _as_argument(key: str, value: Any) -> str:

@@ -145,6 +145,12 @@ def test_a_build_reads_a_file_as_told_and_refuses_several_devices(tmp_path, caps
         assert cause in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("command", ["fit", "test"])
+def test_a_users_backbone_is_imported_when_named(command, edit_run, capsys):
+    assert main([command, f"--run={edit_run}", "--predictor=nowhere.Mine"]) == 2
+    assert "cannot import nowhere.Mine" in capsys.readouterr().err
+
+
 def test_a_base_model_that_answer_frequency_beats_is_refused(build):
     world, recipe, random = kgflat.load_graph("world"), Recipe("add"), np.random.default_rng(0)
     plan = plans.hold_out_entities(world, recipe, random)

@@ -195,6 +195,11 @@ def test_a_users_class_is_named_for_scoring_too(made_up, content, option):
     assert f"{option}=mine.Own" in made_up.calls[-1]
 
 
+def test_a_users_backbone_is_named_to_the_editing_commands(made_up):
+    assert sweep(EDITING | {"build": {"model.predictor": "mine.Own"}}) == 0
+    assert all("--predictor=mine.Own" in call for call in made_up.calls[-2:])
+
+
 def test_users_text_stays_text_and_within_the_folder(made_up):
     labels = ["=1+1", "../../a|<b>", "é" * 200]
     assert sweep(COMPLETION | {"graphs": labels, "settings": {"fit.x": [-1]}}) == 0
@@ -258,8 +263,12 @@ def test_the_examples_are_valid():
     Path("page.yaml").write_text(
         re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.S)[0]
     )
+    keys = {}
     for path in (Path("page.yaml"), *EXAMPLES.glob("*.yaml")):
-        assert cross(read_sweep(path), OUT)
+        trials = cross(read_sweep(path), OUT / path.stem)
+        assert trials
+        for trial in trials:  # or one sweep would replace another's editor
+            assert keys.setdefault(trial.fit.folder, trial.fit.key) == trial.fit.key, trial.name
 
 
 def test_wandb_gets_each_trial_once_and_a_comparison(real, monkeypatch):

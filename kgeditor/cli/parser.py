@@ -25,6 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
     stored.add_argument("--run", required=True, help="the folder of a saved model")
     loaded = argparse.ArgumentParser(add_help=False, parents=[stored])
     loaded.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    loaded.add_argument("--predictor", metavar="CLASS_PATH", help="the run's class, if it is your own")
     running = argparse.ArgumentParser(add_help=False, parents=[loaded, printing_options()])
 
     edit = commands.add("edit", "Make one edit, or those of a file, and store them in the run.", running)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from kgflat.errors import KGFlatError
+from kgflat.recipes import with_recipes
 from kgflat.tables import printable
 
 
@@ -23,7 +24,7 @@ def run_command(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal cannot show
     try:
-        outcome, as_json = dispatch(list(sys.argv[1:] if argv is None else argv))
+        outcome, as_json = dispatch(with_recipes(list(sys.argv[1:] if argv is None else argv)))
         # Only a command that has imported this module, and torch with it, can be one of several processes.
         if not ((processes := sys.modules.get("kgflat.processes")) and processes.is_follower()):
             print(json.dumps(outcome.result, indent=2) if as_json else outcome.text)

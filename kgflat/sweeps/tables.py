@@ -10,7 +10,7 @@ from kgflat.tables import no_formula, printable
 
 _SPREADS = {
     "sd": "With several seeds, a figure is their mean ± their standard deviation.",
-    "se": "With one seed, ± is one standard error over the queries.",
+    "se": "With one seed, ± is one standard error.",
 }
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kgflat.errors import KGFlatError
+from kgflat.recipes import recipe_path
 from kgflat.sweeps.file import Entry, Options, Sweep
 
 _LONGEST_NAME = 100  # that an editor may have
@@ -90,6 +91,8 @@ def _trial(
         build = _training("kgeditor", "build", building, where, run, None)
         fitting |= {"method": method.name} if method.name else {}
         program, source = "kgeditor", [f"--run={run}", f"--name={model}"]
+        if "." in (backbone := str(building.get("model.predictor"))):
+            source.append(f"--predictor={backbone}")
         where = [*source, "--overwrite", "--json"]
         fit = _training(program, "fit", fitting, where, run / "editors" / model, build)
     else:
@@ -112,7 +115,8 @@ def _training(
 ) -> Step:
     """`where` stays out of the key, so that a sweep's folder can be moved."""
     given = options.get("config") or []
-    configs = [Path(str(path)).expanduser() for path in (given if isinstance(given, list) else [given])]
+    paths = given if isinstance(given, list) else [given]
+    configs = [Path(recipe_path(str(path))).expanduser() for path in paths]
     if missing := [path for path in configs if not path.is_file()]:
         raise KGFlatError(f"{stage}.config: there is no file {missing[0]}")
     arguments = [f"--{key}={as_text(value)}" for key, value in sorted(options.items()) if key != "config"]
