@@ -30,7 +30,7 @@ _EDIT_SET, _EDITORS, _EDITOR_FILE = "edit-set", "editors", "editor.safetensors"
 
 
 def import_predictor(class_path: str) -> None:
-    """A run names its class only by a key, so a user's own class must be imported before the run is opened."""
+    """A run names its class only by a key, so a user's own must be imported before the run is opened."""
     import_class(class_path, LinkPredictor)  # type: ignore[type-abstract]
 
 
