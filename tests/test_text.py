@@ -1,5 +1,6 @@
 """Every entity is distinct, as an answer and as an input, and users' text stays text."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 import torch
 from oracles import PAPER, all_scores, code_of
 from tiny import random_graph
+
+from kgflat.text import Wording
 
 AWKWARD = [
     *["red fox", "red fox", "red fox", "red", "red fox owl", "Red fox", "red  fox"],
@@ -76,3 +79,20 @@ def test_inputs_and_targets_are_laid_out_as_in_the_paper(build):
 @pytest.mark.parametrize(("facts", "tokens"), [(200, 20), (600, 0)])
 def test_descriptions_are_read_by_default_only_on_a_sparse_graph(build, facts, tokens):
     assert build(random_graph(facts=facts), description_tokens=None).config.description_tokens == tokens
+
+
+def test_a_chinese_character_is_one_token_unless_the_run_was_trained_on_bytes(build, tmp_path):
+    graph = random_graph()
+    assert build(graph).config.stand_in_words is False
+    names = tuple(chr(0x4E00 + index) + "京" for index in range(40))
+    graph = replace(graph, entity_names=names, entity_descriptions=("北 red 東京都" * 10**5, *[""] * 39))
+    model = build(graph)
+    assert model.layout.lengths[1] == 2
+    assert model.wordings([0]) == [("一京", "北 red 東京")]
+
+    build(graph, stand_in_words=False).save(tmp_path)
+    settings = json.loads((tmp_path / "model" / "seq2seq.json").read_text())
+    del settings["config"]["stand_in_words"], settings["config"]["search"]["node_budget"]
+    (tmp_path / "model" / "seq2seq.json").write_text(json.dumps(settings))
+    earlier = type(model).read(tmp_path / "model", graph)
+    assert len(earlier.input_vectors([Wording("一京")])[0]) == earlier.layout.lengths[1] == 7

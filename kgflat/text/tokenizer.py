@@ -50,20 +50,21 @@ class TextTokenizer:
         definition |= {"added_tokens": [], "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
         return cls(json.dumps(definition))
 
+    def pieces(self) -> set[str]:
+        return set(self._tokenizer.get_vocab())
+
     def encode(self, texts: Sequence[str], limit: int) -> list[list[int]]:
         """The first `limit` tokens of each text."""
         if limit == 0 or not any(texts):
             return [[] for _ in texts]
-        encodings = self._tokenizer.encode_batch_fast(_roughly(texts, limit))
+        encodings = self._tokenizer.encode_batch_fast(roughly(texts, limit))
         return [encoding.ids[:limit] for encoding in encodings]
 
     def clip(self, texts: Sequence[str], limit: int) -> list[str]:
         """The part of each text that its first `limit` tokens spell."""
         if limit == 0:
             return [""] * len(texts)
-        spans = (
-            encoding.offsets[:limit] for encoding in self._tokenizer.encode_batch(_roughly(texts, limit))
-        )
+        spans = (encoding.offsets[:limit] for encoding in self._tokenizer.encode_batch(roughly(texts, limit)))
         return [text[: span[-1][1]] if span else "" for text, span in zip(texts, spans, strict=True)]
 
     def describe(
@@ -98,6 +99,6 @@ class TextTokenizer:
         return token
 
 
-def _roughly(texts: Sequence[str], limit: int) -> list[str]:
+def roughly(texts: Sequence[str], limit: int) -> list[str]:
     """Cut well past `limit` tokens, so that a very long text costs no more than a short one."""
     return [text[: limit * _MAX_CHARACTERS_PER_TOKEN] for text in texts]

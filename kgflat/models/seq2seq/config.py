@@ -8,6 +8,7 @@ from kgflat.graph import Graph
 from kgflat.graph.queries import distinct
 from kgflat.search import Search
 from kgflat.sizes import is_large
+from kgflat.text.syllables import are_syllabic
 
 _DENSE_DEGREE = 16
 _SPARSE_GRAPH_DESCRIPTION_TOKENS = 20
@@ -37,6 +38,8 @@ class Seq2SeqConfig:
         seq2seq_dropout: The chance that training hides a token of the input's text from all attention.
         dropout: T5's own dropout rate.
         search: How answers are found.
+        stand_in_words: Whether a Chinese, Japanese or Korean character that the backbone lacks is read as one
+            of its words, rather than as three bytes. By default where over 1% of the names have one.
     """
 
     backbone: str = "google-t5/t5-small"
@@ -53,6 +56,7 @@ class Seq2SeqConfig:
     seq2seq_dropout: float = 0.0
     dropout: float = 0.0
     search: Search = field(default_factory=Search)
+    stand_in_words: bool | None = None
 
     def __post_init__(self) -> None:
         require_range(0, None, description_tokens=self.description_tokens)
@@ -71,6 +75,7 @@ class Seq2SeqConfig:
         dense = 2 * len(distinct(graph.train)) >= _DENSE_DEGREE * len(graph.entities)
         defaults: dict[str, Any] = {
             "description_tokens": 0 if dense else _SPARSE_GRAPH_DESCRIPTION_TOKENS,
+            "stand_in_words": are_syllabic(graph.entity_names) or are_syllabic(graph.relation_names),
             "embedding_evidence": graph.timeline is None and not is_large(len(graph.entities)),
         }
         return replace(

@@ -70,7 +70,7 @@ def prepare(graph: Graph, config: Seq2SeqConfig, tokenizer: TextTokenizer, embed
         )
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
-    settings = read, written, compared, config.compact, config.objective
+    settings = read, written, compared, config.compact, config.stand_in_words, config.objective
     arrays = kept(tokenise, settings, tokenizer.definition, graph.entity_names, graph.entity_descriptions)
     traits = None
     if compared:
