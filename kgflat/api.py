@@ -1,5 +1,6 @@
 """Training and loading from Python."""
 
+import gc
 import os
 import time
 from collections.abc import Mapping
@@ -63,6 +64,7 @@ def fit(
     args = fit_arguments(shortcuts, model=model, data=data, trainer=trainer)
     with isolate_rng():  # the run's seed must not become the caller's
         FitCommand(args + ["--overwrite"] * overwrite + ["--resume"] * resume, started).run(graph)
+    gc.collect()  # the trainer's cycles hold the first copy of the model, which may take gigabytes
     return load(out, device)
 
 

@@ -135,3 +135,9 @@ def test_a_query_with_very_many_answers_is_ranked_in_parts(build, monkeypatch):
         at_once = seq2seq.ranks(examples, rivals, 20)
         monkeypatch.setattr(predictor, "_RANKED_AT_ONCE", 30)
         assert torch.equal(seq2seq.ranks(examples, rivals, 20), at_once)
+
+
+def test_validation_shrinks_as_the_graph_grows(backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr("kgflat.training.data.LARGE_ENTITIES", 4)
+    fitted = kgflat.fit(random_graph(), tmp_path / "run", backbone=backbone, max_steps=1)
+    assert fitted.provenance["config"]["data"]["validation_queries"] == 100

@@ -60,7 +60,7 @@ def evaluation(run, ranks_file):
     model.trust.fill_(1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Seq2SeqPredictor, "batch_size", lambda *_: 11)
-        calls = calls_of(patch, Seq2SeqPredictor, "ranks")
+        calls = calls_of(patch, Seq2SeqPredictor, "budgeted_ranks")
         report = kgflat.evaluate(model, limit=53, ranks_file=ranks_file)
     return {"report": report, "ranked": sum(len(call[1]) for call in calls)}
 

@@ -99,8 +99,6 @@ class FitCommand(LightningCommand):
         if limits.max_time is None and limits.max_steps < 0 and limits.max_epochs is None:
             limits.max_time = DEFAULT_TIME
         self.budget = Budget(seconds_of(limits.max_time), self._started)
-        if config.data.validation_queries is None:
-            config.data.validation_queries = affordable_validation(self.budget.seconds)
 
     def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
         keeper = KeepBest(self.out)
@@ -130,6 +128,9 @@ class FitCommand(LightningCommand):
         # First, so that a bad graph is reported once, and a benchmark is downloaded once.
         content = data.graph.content_hash
         earlier, inherited = self._inherit()
+        if data.validation_queries is None:
+            affordable = affordable_validation(self.budget.seconds, len(data.graph.entities))
+            data.validation_queries = self.config.data.validation_queries = affordable
         checkpoint = Checkpoint.read(self.out) if self.config.resume else None
         with lightning_reporting_to_us():
             team = launch(self.trainer)
