@@ -18,6 +18,7 @@ from kgeditor.demo.actions import Actions
 from kgeditor.demo.guard import Guard
 from kgeditor.demo.names import Names
 from kgeditor.demo.session import Session
+from kgflat.models import TripleConfig, TriplePredictor
 
 NAMES = ("Paris", "Paris", "e0", "São Paulo", "South Korea", "two\nlines", "Paris [e1]", "Parish", "東京")
 
@@ -125,6 +126,20 @@ def test_each_operation_and_mistake_is_shown(run):
     for message, page in mistakes.items():
         assert 'role="alert"' in page
         assert message in text(page)
+
+
+def test_the_page_says_when_a_search_was_not_exact(run):
+    actions = Actions(session := Session(run))
+    assert "not exact" not in actions.ask("tail", "e1", "r0", "1998")
+    session.model.search = kgflat.Search("beam")
+    assert "not exact" in actions.ask("tail", "e1", "r0", "1998")
+
+
+def test_a_triple_model_is_served_without_editing(encoder, tmp_path):
+    TriplePredictor.pretrained(named_graph(), TripleConfig(encoder)).save(tmp_path)
+    actions = Actions(session := Session(tmp_path))
+    assert not session.can_edit
+    assert actions.ask("tail", "e1", "r0", "").count('class="answer"') == 10
 
 
 def guarded(password=None, loopback=True):

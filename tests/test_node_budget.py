@@ -18,6 +18,11 @@ def test_an_evaluation_counts_the_open_ranks_and_still_bounds_the_mrr(build, tmp
         assert part(bounded)["mrr"] < part(exact)["mrr"] < part(bounded)["mrr_upper_bound"]
 
 
+def test_a_report_says_so_too(build, tmp_path):
+    build(search=Search(node_budget=1)).save(tmp_path)
+    assert "The node budget left" in kgflat.write_report(tmp_path).read_text()
+
+
 def test_predictions_and_commands_say_when_they_are_not_exact(build, tmp_path, capsys, caplog):
     model, queries = build(), [(f"e{index}", "r0", None) for index in range(10)]
     exact = model.predict_batch(queries, k=2, include_known=False)

@@ -39,7 +39,7 @@ class Session:
         self.run, self._shared, self._lock = run, SharedRun(run), RLock()
         self.model = model = kgflat.load(run, device)
         self._editor = None
-        if not read_only and isinstance(model, EditablePredictor):
+        if not read_only and isinstance(model, EditablePredictor) and model.answers_compete:
             self._editor = Editor(model, shared=self._shared)
         self._graph = model.trained_graph
         self._trained = {kind: Names(self._graph, kind) for kind in set(_KINDS.values())}
