@@ -56,6 +56,7 @@ def test_files_as_people_save_them_give_the_same_queries(read, name, text):
 
 def test_a_column_may_be_left_out_and_a_query_is_never_taken_for_a_header(read):
     assert read("tail,head\nNA,007\n") == [("007", None, "NA", None)]
+    assert read("head,link,tail\n007,r0,\n") == read("head,relation,id\n007,r0,NA\n") == QUERIES[:1]
     assert read("head,r0,tail\n") == [("head", "r0", "tail", None)]
 
 
@@ -79,6 +80,9 @@ def test_times_are_read_in_any_spelling_and_never_guessed(read):
         ("drug,effect,gene\n007,r0,\n", "line 1: .*if this is a header"),
         ("007,r0,\nhead,relation,tail\n", "line 2: unknown relation"),
         ("head,head,relation\n007,NA,r0\n", "each at most once"),
+        ("head,relation,target,source\n007,r0,,NA\n", "both 'source' and 'head'"),
+        ("head,tail,link\n007,NA,r0\n", "name the columns"),
+        ("007 r0 ?\nNA r1 ?\n", "line 1: .*`separator`"),
         ("head,relation,tail\n", "no queries"),
     ],
 )

@@ -14,6 +14,7 @@ import kgflat
 from kgflat import KGFlatError
 from kgflat.evidence.embedding import Embedding
 from kgflat.evidence.reader import Reader
+from kgflat.report import stored
 from kgflat.training import CompletionModule
 from kgflat.training.checkpoint import Checkpoint
 
@@ -151,6 +152,22 @@ def test_only_the_same_fit_resumes_and_no_other_is_lost(fit, tmp_path, monkeypat
     assert len(calls) == 1 + 4
     with pytest.raises(KGFlatError, match="begun with --seed_everything 0, not 1"):
         fit(resume=True, seed=1, **QUICK)
+
+
+def test_overwriting_drops_another_fits_checkpoint_and_a_report_keeps_to_the_model_held(
+    fit, tmp_path, monkeypatch
+):
+    quick = QUICK | {"trainer": {"log_every_n_steps": 1}}
+    on_call(monkeypatch, CompletionModule, "loss", {1: send(signal.SIGTERM), 8: lambda: 1 / 0})
+    with pytest.raises(KeyboardInterrupt):
+        fit(**quick)
+    assert fit(resume=True, overwrite=True, seed=1, **quick).provenance["config"]["seed_everything"] == 1
+    curves = stored.curves(tmp_path / "run")
+    assert len(curves["train/loss"]) == 4
+    with pytest.raises(ZeroDivisionError):
+        fit(overwrite=True, **quick | {"max_steps": 30})
+    assert len(list(tmp_path.glob("run/logs/*/metrics.csv"))) == 3
+    assert stored.curves(tmp_path / "run") == curves
 
 
 def test_a_stop_in_the_evidence_replaces_no_trained_model(fit, world_run, tmp_path, monkeypatch):

@@ -89,6 +89,20 @@ def test_a_mirror_image_counts_as_seen_only_if_the_new_graph_does_not_show_it(bu
     assert inherit(build(old), new)[0].train.tolist() == [[0, 0, 1, 0], [3, 0, 2, 0]]
 
 
+def test_undated_facts_stay_undated_as_the_times_spread(build):
+    facts = [("a", "r", "b", 2001), ("b", "r", "c", 2009), ("c", "r", "a", None), ("a", "r", "d", None)]
+    earlier, grown = build(kgflat.load_graph(facts)), kgflat.load_graph([*facts, ("d", "r", "a", 2020)])
+    assert inherit(earlier, grown)[1]["dropped_facts"] == []
+    # 1992 was the earlier graph's tick for undated facts, and is no time that it learned.
+    dated = kgflat.load_graph([*facts[:2], ("c", "r", "d", 2005)])
+    graph, record = inherit(earlier, replace(dated, test=dated.encode([("c", "r", "a", 1992)])))
+    assert len(graph.train) == 3
+    later = build(graph)
+    later.provenance["init"] = record
+    held_out = replace(grown, train=grown.train[[0, 1, 4]], test=grown.train[2:3])
+    assert inherit(later, held_out)[0].facts("train")[3:] == [("c", "r", "a", "")]
+
+
 def test_a_model_that_cannot_be_started_from_is_refused(build, build_masked, untied_backbone):
     earlier, graph = build(), random_graph()
     with pytest.raises(KGFlatError, match="a masked model cannot start from a seq2seq model"):

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import shutil
+from argparse import ArgumentError
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from jsonargparse import ArgumentParser
 
 import kgflat
 from kgeditor import store
@@ -19,8 +21,9 @@ from kgeditor.building.recipes import NAMED_SETS, Recipe, find_named_set, for_na
 from kgflat.errors import KGFlatError
 from kgflat.evaluation import SAW_TEST_FACTS
 from kgflat.files import replace_file
-from kgflat.graph import EditSet, Graph, GraphSource, is_published, read_published
+from kgflat.graph import EditSet, Graph, GraphSource, ReadOptions, is_published, read_published
 from kgflat.models import LinkPredictor, MaskedPredictor, runs
+from kgflat.training.messages import explain
 
 _WORK = ".build"
 _SCOUT_SHARE = 0.3  # of the base model's steps
@@ -44,7 +47,9 @@ def build_run(
         elif recipe.task is None and store.has_edit_set(folder):
             given = store.read_edit_set(folder)
     _require_consistent(recipe, given)
-    graph = kgflat.load_graph(source, **reading) if given is None else given.graph
+    if given is not None and reading:
+        raise KGFlatError(f"{given.name} is an edit set, so the reading option {min(reading)} has no effect")
+    graph = kgflat.load_graph(source, **_typed(reading)) if given is None else given.graph
     # Through JSON, so that it compares equal with a stored one.
     order = {"graph": graph.content_hash if given is None else given.content_hash(), "recipe": asdict(recipe)}
     order = json.loads(json.dumps(order, default=str))
@@ -83,6 +88,18 @@ def build_run(
     store.write_run(out, base, edits)
     shutil.rmtree(work)
     return edits
+
+
+def _typed(reading: dict[str, Any]) -> dict[str, Any]:
+    """Reading options from a command line are text, until they are parsed as `kgflat fit` parses them."""
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(ReadOptions, "data.read")
+    texts = {name: value for name, value in reading.items() if isinstance(value, str)}
+    try:
+        parsed = parser.parse_args([f"--data.read.{name}={text}" for name, text in texts.items()])
+    except ArgumentError as error:
+        raise explain(error, parser) from error
+    return reading | {name: parsed[f"data.read.{name}"] for name in texts}
 
 
 def _rebuild(

@@ -1,6 +1,5 @@
 """Reads a table of queries, in each of which the head, the relation or the tail may be left open."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,15 +8,14 @@ import polars as pl
 from kgflat.cli.completing import Query
 from kgflat.errors import KGFlatError
 from kgflat.graph import Graph
-from kgflat.graph.options import ReadOptions
-from kgflat.graph.readers.column_names import candidates
+from kgflat.graph.options import ReadOptions, set_option
+from kgflat.graph.readers.column_names import candidates, is_remark, spare_columns
+from kgflat.graph.readers.columns import named_columns, tell_of_extra_columns
 from kgflat.graph.readers.files import read_table
 from kgflat.graph.readers.headers import cut_header, find_row
 from kgflat.graph.readers.records import NESTED
 from kgflat.graph.readers.table import Table, excerpt, is_filled
 from kgflat.graph.readers.times import read_times
-
-logger = logging.getLogger(__name__)
 
 _NAME_THE_COLUMNS = "name the columns head, relation, tail and time"
 
@@ -32,6 +30,12 @@ def read_queries(path: Path, graph: Graph, options: ReadOptions, time: str | Non
     table = _below_header(read_table(path, options, 2), graph, blanks)
     if not len(table):
         raise KGFlatError(f"{path} holds no queries")
+    if table.labels is None and not any(is_filled(column).any() for column in table.columns[1:]):
+        raise table.error(
+            0,
+            f"{excerpt(table.row(0)[0])} is one cell, but a query needs two; separate them by tabs or commas,"
+            f" or {set_option('separator', 'the character between them, or to space')}",
+        )
     table, has_header = _query_columns(table, graph), table.labels is not None
     queries = []
     for row, (*cells, when) in enumerate(zip(*table.columns[:3], _times(table, options), strict=True)):
@@ -69,25 +73,24 @@ def _below_header(table: Table, graph: Graph, blanks: set[str]) -> Table:
 
 def _query_columns(table: Table, graph: Graph) -> Table:
     """Head, relation, tail and time. One that the file lacks is blank."""
-    labels = table.labels or []
-    found = candidates(labels) if labels else [[index] for index in range(4)]
-    if labels and (sum(map(bool, found[:3])) < 2 or any(len(columns) > 1 for columns in found[:3])):
-        shown = excerpt(", ".join(filter(None, labels)))
-        raise KGFlatError(f"{table.source} has the columns {shown}; {_NAME_THE_COLUMNS}, each at most once")
-    if graph.timeline is None:
-        found[3] = []
-    elif len(found[3]) > 1:
-        raise KGFlatError(f"{table.source} has several columns that could be the time; keep one")
-    used = [next((index for index in columns if index < len(table.columns)), None) for columns in found]
-    last_named = max((index for index, label in enumerate(labels) if label), default=len(table.columns))
-    for index, column in enumerate(table.columns):
-        if index > last_named:
+    roles = 3 if graph.timeline is None else 4
+    used = [index if index < min(roles, len(table.columns)) else None for index in range(4)]
+    if table.labels is not None:
+        width = max((index + 1 for index, label in enumerate(table.labels) if label), default=0)
+        for column in table.columns[width:]:
             table.refuse(
                 is_filled(column), lambda _: "more cells than the header; quote text that holds the separator"
             )
-        elif index not in used and is_filled(column).any():
-            name = excerpt(labels[index]) if labels and labels[index] else f"number {index + 1}"
-            logger.warning("%s: ignored the extra column %s", table.source, name)
+        labels = table.labels[:width]
+        table = table.select(range(width))
+        used = named_columns(table, f"{_NAME_THE_COLUMNS}, each at most once", roles)
+        used = [None if index is None or is_remark(labels[index]) else index for index in used]
+        chosen = [index for index in used[:3] if index is not None]
+        # A column of another name may be the one that seems to be left out.
+        if len(chosen) < 2 or (len(chosen) < 3 and spare_columns(labels, chosen)):
+            shown = excerpt(", ".join(filter(None, labels)))
+            raise KGFlatError(f"{table.source} has the columns {shown}; {_NAME_THE_COLUMNS}")
+    tell_of_extra_columns(table, used)
     blank = pl.repeat("", len(table), eager=True)
     columns = [blank if index is None else table.columns[index].fill_null("") for index in used]
     return replace(table, columns=columns, labels=None)
@@ -96,7 +99,7 @@ def _query_columns(table: Table, graph: Graph) -> Table:
 def _times(table: Table, options: ReadOptions) -> list[str]:
     """In a spelling that the graph reads, or else blank."""
     dated = table.filter(is_filled(table.columns[3]))
-    timeline, (ticks,) = read_times([dated], options.day_first)
+    timeline, (ticks,) = read_times([dated], options)
     spelled = (
         dict(zip(dated.columns[3], map(timeline.format, ticks.tolist()), strict=True)) if timeline else {}
     )

@@ -14,7 +14,7 @@ from kgflat.errors import KGFlatError
 from kgflat.graph.benchmarks import BENCHMARKS, find_benchmark
 from kgflat.graph.downloads import download
 from kgflat.graph.graph import Graph, TextField
-from kgflat.graph.options import ReadOptions
+from kgflat.graph.options import PartOptions, ReadOptions, set_option
 from kgflat.graph.storage import FACTS_FILE, read_saved_graph
 from kgflat.integrity import MANIFEST, require_whole_part
 
@@ -55,7 +55,19 @@ def load_graph(source: GraphSource, **options: Any) -> Graph:
     settings = ReadOptions.of(options)
     graph, origin = _read(source, settings)
     graph = _with_side_files(graph, settings)
-    if kind := settings.split or ("hash" if origin == "whole" else None):
+    kind = settings.split or ("hash" if origin == "whole" else None)
+    if not kind and (unused := options.keys() & {"valid_share", "test_share", "seed"}):
+        raise KGFlatError(
+            f"{min(unused)} has no effect, since the graph {graph.name!r} keeps its own splits;"
+            f" to split it afresh, {set_option('split', 'hash or time')}"
+        )
+    if not kind and origin == "splits" and not len(graph.valid) + len(graph.test):
+        logger.warning(
+            "the graph %r has only training facts; to hold some out, %s",
+            graph.name,
+            set_option("split", "hash"),
+        )
+    if kind:
         from kgflat.graph.splitting import split_graph
 
         graph = split_graph(graph, kind, settings)
@@ -64,6 +76,14 @@ def load_graph(source: GraphSource, **options: Any) -> Graph:
 
         tell_of_flaws(graph, may_leak=not kind)
     return graph
+
+
+def load_unsplit(source: GraphSource, has_times: bool = False) -> Graph:
+    """Facts to check against a model. All those of a source in one piece are its "train" split.
+
+    `has_times` says that the model's graph is temporal, so that a column of any whole numbers is the time.
+    """
+    return _read(source, PartOptions(has_times=has_times))[0]
 
 
 def _read(source: GraphSource, options: ReadOptions) -> tuple[Graph, _Origin]:

@@ -1,12 +1,22 @@
 """The settings of `load_graph`."""
 
 from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from os import PathLike
 from typing import Any, Literal
 
 from kgflat.errors import KGFlatError, require_range
 
 _SPLIT_KINDS = ("hash", "time", "none")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_TYPES: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
+    "text or a list": ((str, list, tuple), ("columns",)),
+    "text": ((str,), ("separator", "language")),
+    "a whole number": ((Integral,), ("header", "seed")),
+    "a number": ((Real,), ("valid_share", "test_share")),
+    "true or false": ((bool,), ("quotes", "day_first")),
+    "a path": ((str, PathLike), ("names", "descriptions", "relation_names")),
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,12 @@ class ReadOptions:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        for expected, (types, names) in _TYPES.items():
+            for name in names:
+                value = getattr(self, name)
+                fits = isinstance(value, types) and isinstance(value, bool) == (bool in types)
+                if not fits and not (value is None and getattr(ReadOptions, name) is None):
+                    raise KGFlatError(f"{name} must be {expected}, not {value!r}")
         require_range(0, None, header=self.header, seed=self.seed)
         require_range(0, 1, valid_share=self.valid_share, test_share=self.test_share)
         if self.valid_share + self.test_share >= 1:
@@ -73,6 +89,13 @@ class ReadOptions:
     def wanted_columns(self) -> list[str]:
         listed = self.columns.split(",") if isinstance(self.columns, str) else self.columns or []
         return [str(column).strip() for column in listed]
+
+
+@dataclass(frozen=True)
+class PartOptions(ReadOptions):
+    """For some facts of a graph that the caller has, and whose ids it will check."""
+
+    has_times: bool = False
 
 
 def set_option(name: str, value: str) -> str:

@@ -4,12 +4,16 @@ import datetime
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kgflat.errors import KGFlatError
 
 Time: TypeAlias = str | int | datetime.date
 TimeForm: TypeAlias = Literal["integer", "date", "month-day"]
+_Numbers = TypeVar("_Numbers", int, NDArray[np.int64])
 
 _ICEWS14_YEAR = 2014
 # Spelled out because strptime and calendar follow the locale.
@@ -26,7 +30,9 @@ _EXAMPLES: dict[TimeForm, str] = {
 
 @dataclass(frozen=True)
 class Timeline:
-    """How a graph writes its times. A tick is the integer itself, or the date's ordinal in days.
+    """How a graph writes its times. A time's *moment* is the integer itself, or the date's ordinal in days.
+
+    Its tick is the same, except that times step over the tick of undated facts, which precedes every fact's.
 
     >>> days = Timeline("month-day")
     >>> days.format(days.parse("2014-05-13") + 1)
@@ -49,6 +55,12 @@ class Timeline:
             f" {_EXAMPLES['date']} or {_EXAMPLES['integer']}"
         )
 
+    def tick_at(self, moment: _Numbers) -> _Numbers:
+        return moment if self.undated is None else moment - (moment <= self.undated)
+
+    def moment_of(self, tick: _Numbers) -> _Numbers:
+        return tick if self.undated is None else tick + (tick < self.undated)
+
     def parse(self, value: Time) -> int:
         """The tick of any valid time, whether or not a fact has it."""
         text = str(value).strip()
@@ -57,12 +69,12 @@ class Timeline:
         with suppress(ValueError):  # an unknown month, or a day that its month lacks
             if self.form == "integer":
                 if _INTEGER.fullmatch(text):
-                    return int(text)
+                    return self.tick_at(int(text))
             elif match := _ISO_DATE.fullmatch(text):
-                return datetime.date(*map(int, match.groups())).toordinal()
+                return self.tick_at(datetime.date(*map(int, match.groups())).toordinal())
             elif self.form == "month-day" and (match := _MONTH_DAY.fullmatch(text)):
                 month = _MONTHS.index(match[1].title()) + 1
-                return datetime.date(_ICEWS14_YEAR, month, int(match[2])).toordinal()
+                return self.tick_at(datetime.date(_ICEWS14_YEAR, month, int(match[2])).toordinal())
         raise KGFlatError(f"{text!r} is not a time of this graph: expected {_EXAMPLES[self.form]}")
 
     def format(self, tick: int) -> str:
@@ -70,8 +82,8 @@ class Timeline:
         if tick == self.undated:
             return ""
         if self.form == "integer":
-            return str(tick)
-        day = datetime.date.fromordinal(tick)
+            return str(self.moment_of(tick))
+        day = datetime.date.fromordinal(self.moment_of(tick))
         if self.form == "month-day" and day.year == _ICEWS14_YEAR:
             return f"{_MONTHS[day.month - 1]}-{day.day:02}"
         return day.isoformat()

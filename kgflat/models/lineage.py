@@ -20,6 +20,7 @@ from kgflat.models.predictor import LinkPredictor
 logger = logging.getLogger(__name__)
 
 _MOST_DROPPED = 100_000
+_NO_MOMENT = -(2**62)  # of an undated fact, whose tick differs from graph to graph
 
 
 def positions(ids: Sequence[str], among_ids: Sequence[str]) -> np.ndarray:
@@ -40,8 +41,11 @@ def inherit(earlier: LinkPredictor, graph: Graph) -> tuple[Graph, dict[str, Any]
         raise KGFlatError(
             "the earlier model's graph and this one have no entity id or no relation id in common"
         )
-    head, relation, tail, tick = old.train.T
-    trained = np.stack([entities[head], relations[relation], entities[tail], tick], axis=1)
+    portable = _with_moments(old)
+    head, relation, tail, moment = portable.T
+    trained = _with_ticks(
+        np.stack([entities[head], relations[relation], entities[tail], moment], axis=1), graph
+    )
     learned = np.concatenate([trained, _encode(_dropped(earlier), graph)])
     absent = learned[~among(learned, graph.train)]
     # A fact's mirror image gives it away too, unless any model of this graph is shown that.
@@ -53,15 +57,13 @@ def inherit(earlier: LinkPredictor, graph: Graph) -> tuple[Graph, dict[str, Any]
             f"{len(seen):,}",
         )
         graph = replace(graph, train=np.concatenate([graph.train, seen]))
-    lacking = distinct(old.train[~among(trained, graph.train)])
+    lacking = np.unique(portable[~among(trained, graph.train)], axis=0)
     if len(lacking) > _MOST_DROPPED:
         raise KGFlatError(
             f"this graph lacks {len(lacking):,} of the earlier model's training facts, and may lack"
             f" {_MOST_DROPPED:,}; train from scratch"
         )
-    dropped = [
-        [old.entities[h], old.relations[r], old.entities[t], tick] for h, r, t, tick in lacking.tolist()
-    ]
+    dropped = [[old.entities[h], old.relations[r], old.entities[t], at] for h, r, t, at in lacking.tolist()]
     return graph, {"fingerprint": earlier.fingerprint(), "dropped_facts": _dropped(earlier) + dropped}
 
 
@@ -76,12 +78,34 @@ def _dropped(model: LinkPredictor) -> list[list[Any]]:
 
 
 def _encode(facts: list[list[Any]], graph: Graph) -> Facts:
-    """From three ids and a tick. An id that the graph lacks becomes -1."""
+    """From three ids and a moment. An id that the graph lacks becomes -1."""
     if not facts:
         return np.empty((0, 4), dtype=np.int64)
-    heads, relations, tails, ticks = zip(*facts, strict=True)
+    heads, relations, tails, moments = zip(*facts, strict=True)
     head, tail = positions(heads + tails, graph.entities).reshape(2, -1)
-    return np.stack([head, positions(relations, graph.relations), tail, np.array(ticks)], axis=1)
+    relation = positions(relations, graph.relations)
+    return _with_ticks(np.stack([head, relation, tail, np.array(moments)], axis=1), graph)
+
+
+def _with_moments(graph: Graph) -> Facts:
+    """The training facts, with times that mean the same in any graph."""
+    if graph.timeline is None:
+        return graph.train
+    ticks = graph.train[:, 3]
+    moments = np.where(ticks == graph.timeline.undated, _NO_MOMENT, graph.timeline.moment_of(ticks))
+    return np.column_stack([graph.train[:, :3], moments])
+
+
+def _with_ticks(facts: Facts, graph: Graph) -> Facts:
+    """Changes moments to the graph's ticks, in place. Where it has no undated facts, one becomes all -1."""
+    if graph.timeline is not None:
+        is_undated = facts[:, 3] == _NO_MOMENT
+        facts[:, 3] = graph.timeline.tick_at(facts[:, 3])
+        if graph.timeline.undated is None:
+            facts[is_undated] = -1
+        else:
+            facts[is_undated, 3] = graph.timeline.undated
+    return facts
 
 
 def _kind_of_time(graph: Graph) -> str:

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -39,8 +40,9 @@ class StoredEditor(NamedTuple):
 
 
 def curves(folder: Path) -> Curves:
-    """The metrics of the latest training in a run's or an editor's folder, and of any that it resumed."""
-    logs = folder.glob(f"{runs.LOGS}/version_*/metrics.csv")
+    """The metrics of the training that made a run's model or an editor, and of any that it resumed."""
+    fit = runs.read_provenance(folder).get("fit", {}).get("id") if runs.is_run(folder) else None
+    logs = [log for log in folder.glob(f"{runs.LOGS}/version_*/metrics.csv") if _fit_of(log) in (None, fit)]
     found: Curves = {}
     # By length first, so that version 10 follows version 9.
     for path in sorted(logs, key=lambda path: (len(path.parent.name), path), reverse=True):
@@ -51,6 +53,13 @@ def curves(folder: Path) -> Curves:
             break
         found = {metric: earlier.get(metric, {}) | found.get(metric, {}) for metric in earlier | found}
     return found
+
+
+def _fit_of(log: Path) -> str | None:
+    """None where the log does not say, as in one of an editor or of an earlier release."""
+    path = log.with_name("hparams.yaml")
+    match = re.search(rb"^fit_id: '?(\w+)", path.read_bytes(), re.MULTILINE) if path.is_file() else None
+    return match[1].decode() if match else None
 
 
 def _logged(path: Path, before: float) -> Curves:

@@ -9,6 +9,7 @@ from uuid import uuid4
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.cli import LightningArgumentParser
+from pytorch_lightning.loggers import CSVLogger
 
 from kgflat.errors import KGFlatError, require_range
 from kgflat.evaluation import SAW_TEST_FACTS
@@ -148,7 +149,15 @@ class FitCommand(LightningCommand):
         provenance |= inherited
         provenance["fit"] = {"id": name, "graph": content, "processes": team.size, "finished": False}
         if checkpoint is not None:
-            require_same_fit(self.out, checkpoint.state["provenance"], provenance)
+            begun = checkpoint.state["provenance"]
+            if self.config.overwrite and first_change(begun, provenance) is not None:
+                checkpoint = None
+            else:
+                require_same_fit(self.out, begun, provenance)
+                name = begun["fit"]["id"]
+        for log in self.trainer.loggers:
+            if isinstance(log, CSVLogger):  # by this, a report tells the log of the model that the run holds
+                log.log_hyperparams({"fit_id": name})
         return checkpoint
 
     def _inherit(self) -> tuple[LinkPredictor | None, dict[str, Any]]:

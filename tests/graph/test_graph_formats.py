@@ -152,7 +152,7 @@ def test_stray_quotes_in_a_tsv_file_swallow_no_row(load):
 @pytest.mark.parametrize(
     ("text", "message", "options", "first"),
     [
-        ("drug,effect,gene\na,r,b\nb,r,c", "line 1: .* as in a header.*`header`", {"header": 1}, "a r b"),
+        ("drug,effect,gene\na,r,b\nb,r,c", "line 1: .* names of columns.*`header`", {"header": 1}, "a r b"),
         ("drug,effect,gene\na,r,b\nb,r,c", "line 1", {"header": 0}, "drug effect gene"),
         ("gene,drug,effect\nb,a,r\nc,a,r", "line 1", {"columns": "Drug, effect, gene"}, "a r b"),
         ("0,1,2\na,r,b\nb,r,c", "line 1", {"header": 1}, "a r b"),
@@ -222,7 +222,11 @@ def test_a_graph_past_a_limit_is_refused(load, monkeypatch, limit, name):
 
 @pytest.mark.parametrize(
     "options",
-    [{"colums": "1,2,3"}, {"columns": "1,2"}, {"split": "random"}, {"test_share": 0.96}, {"seed": -1}],
+    [
+        *({"colums": "1,2,3"}, {"columns": "1,2"}, {"split": "random"}, {"test_share": 0.96}, {"seed": -1}),
+        *({"columns": 3}, {"header": "1"}, {"header": True}, {"day_first": "false"}, {"test_share": "0.1"}),
+        *({"quotes": None}, {"names": 1}),
+    ],
 )
 def test_a_bad_option_is_named(options):
     with pytest.raises(KGFlatError, match=next(iter(options))):

@@ -100,6 +100,7 @@ def test_a_toy_graphs_ids_are_not_a_header(text):
     [
         ({"train.tsv": TRAIN, "entity2text.txt": "a\tAda\nzz\tZed\n"}, "line 2: 'zz' is not in any fact"),
         ({"train.tsv": TRAIN, "entity2text.txt": "\n"}, "entity2text.txt holds no texts"),
+        ({"train.tsv": TRAIN}, "only training facts; to hold some out, set the reading option `split`"),
         ({"train.tsv": TRAIN}, "1 facts repeat an earlier one"),
         ({"train.tsv": TRAIN, "test.tsv": "a\tknows\tc\n"}, "1 test facts are also in training"),
         ({"train.tsv": TRAIN, "test.tsv": "a\tknows\tnew\n"}, "1 test facts have an entity or a relation"),
@@ -108,7 +109,7 @@ def test_a_toy_graphs_ids_are_not_a_header(text):
         ({"train.tsv": "head\trelation\ttail\tweight\na\tr\tb\t3\n"}, "ignored the extra columns 'weight'"),
         ({"train.tsv": "a\tr\tb\t2014-05-13T10:30:00Z\n"}, "line 1: times of day are dropped"),
         ({"train.tsv": "a\tr\tb\t2014\nb\tr\ta\t\n"}, "line 2: no time is given"),
-        ({"train.tsv": "a\tr\tb\t41762\n"}, "if a spreadsheet made them of dates"),
+        ({"train.tsv": "h\tr\tt\ttime\na\tr\tb\t41762\n"}, "if a spreadsheet made them of dates"),
     ],
 )
 def test_doubtful_input_is_not_read_silently(make_folder, caplog, files, warning):

@@ -12,6 +12,7 @@ from kgflat.graph.limits import require_within
 from kgflat.graph.options import ReadOptions
 from kgflat.graph.readers.naming import readable_names
 from kgflat.graph.readers.table import Table, positions
+from kgflat.graph.readers.texts import with_names_beside
 from kgflat.graph.readers.times import read_times
 
 _ENTITY_COLUMNS = (0, 2)
@@ -61,7 +62,7 @@ def assemble(
     require_within("relations", len(relations.ids), where)
     entities = entities or Vocabulary.of_facts(splits.values(), _ENTITY_COLUMNS)
     require_within("entities", len(entities.ids), where)
-    timeline, ticks = read_times(list(splits.values()), options.day_first)
+    timeline, ticks = read_times(list(splits.values()), options)
     facts = {split: np.empty((len(splits.get(split, ())), 4), dtype=np.int64) for split in SPLITS}
     for (split, table), split_ticks in zip(splits.items(), ticks, strict=True):
         facts[split][:, 3] = split_ticks
@@ -69,7 +70,7 @@ def assemble(
             facts[split][:, column] = vocabulary.indices(table, column)
     entity_ids, entity_names = _ids_and_names(entities.ids)
     relation_ids, relation_names = _ids_and_names(relations.ids)
-    return Graph(
+    graph = Graph(
         name=name,
         entities=entity_ids,
         entity_names=entity_names,
@@ -81,6 +82,7 @@ def assemble(
         test=facts["test"],
         timeline=timeline,
     )
+    return with_names_beside(graph, [names for table in splits.values() for names in table.names])
 
 
 def _ids_and_names(ids: pl.Series) -> tuple[tuple[str, ...], tuple[str, ...]]:

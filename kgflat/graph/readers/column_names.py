@@ -31,8 +31,11 @@ _WORDS = (
     {head for head, _ in _ENDS},
     {word for words in _RELATIONS for word in words},
     {tail for _, tail in _ENDS},
-    {"time", "timestamp", "ts", "date", "datetime", "day", "year"},
+    {"time", "timestamp", "ts", "date", "datetime", "day", "year", "when"},
 )
+# These often name something else: where a fact is from, how long it held, its kind or its p-value.
+_VAGUE = {"source", "src", "from", "start", "target", "to", "end", "type", "label", "edge", "property", "p"}
+_REMARK = re.compile(r"|id|key|row|idx|index|unnamed\d+|count|.*(weight|score|confidence|probability)")
 _SUFFIXES = ("id", "uri", "iri", "", "name", "label")  # the best first, as in head_id beside head_name
 _QUALIFIED = re.compile(rf"(.+?)(entity|node|type)?({'|'.join(_SUFFIXES)})")
 
@@ -68,3 +71,41 @@ def candidates(names: Sequence[str]) -> list[list[int]]:
     heads, tails = next(filter(all, pairs), (best(*_WORDS[0]), best(*_WORDS[2])))
     relations = next(filter(None, (best(*words) for words in _RELATIONS)), [])
     return [heads, relations, tails, best(*_WORDS[3])]
+
+
+def is_remark(name: str) -> bool:
+    """Whether a column of this name only says something about a fact, as its number or its score does."""
+    return bool(_REMARK.fullmatch(plain(name)))
+
+
+def spare_columns(names: Sequence[str], chosen: Sequence[int]) -> list[int]:
+    """The other columns that could hold a head, a relation or a tail. `head_type` beside `head` cannot."""
+    words = tuple(word for column in chosen if len(word := _parse(names[column])[0]) > 2)
+    return [
+        column
+        for column, name in enumerate(names)
+        if column not in chosen and not (is_remark(name) or role(name) == 3 or plain(name).startswith(words))
+    ]
+
+
+def rivals(names: Sequence[str], chosen: Sequence[int]) -> list[tuple[int, int]]:
+    """Pairs of a chosen column with a vague name and a spare one that may be meant in its place.
+
+    A spare column to the right of the chosen ones must have a name for the same thing. Even then it is
+    extra if the chosen ones stand side by side in the usual order.
+    """
+    is_usual = len(chosen) == 3 and chosen[0] + 1 == chosen[1] == chosen[2] - 1
+    return [
+        (column, spare)
+        for column in chosen
+        if _parse(names[column])[0] in _VAGUE
+        for spare in spare_columns(names, chosen)
+        if spare < max(chosen) or (role(names[spare]) == role(names[column]) and not is_usual)
+    ]
+
+
+def name_column(names: Sequence[str], column: int) -> int | None:
+    """Where `head_name` stands, for the column `head_id` or `head`."""
+    wanted = (_parse(names[column])[0], _SUFFIXES.index("name"))
+    found = (other for other, name in enumerate(names) if other != column and _parse(name) == wanted)
+    return next(found, None) if role(names[column]) is not None else None

@@ -1,14 +1,15 @@
 """Picks the columns of head, relation, tail and time from any table."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
 
 from kgflat.errors import KGFlatError
-from kgflat.graph.options import ReadOptions, set_option
-from kgflat.graph.readers.column_names import candidates, plain, role
-from kgflat.graph.readers.headers import below_header, doubt_first_row
+from kgflat.graph.options import PartOptions, ReadOptions, set_option
+from kgflat.graph.readers.column_names import candidates, is_remark, name_column, plain, rivals, role
+from kgflat.graph.readers.headers import FEW_ROWS, below_header, doubt_first_row
 from kgflat.graph.readers.records import NESTED
 from kgflat.graph.readers.table import Table, excerpt, is_filled
 from kgflat.graph.readers.times import DATE_LIKE, NO_TIME
@@ -17,17 +18,19 @@ logger = logging.getLogger(__name__)
 
 _ROLES = ("head", "relation", "tail", "time")
 _CHOOSE = set_option("columns", "the names or numbers of head, relation, tail and any time")
-_HIGHEST_SCORE = 1000  # scores come in per cent and per mille too
-_FEW_ROWS = 20
+_YEARS = (1001, 2200)  # scores come in per mille too
+_COMPACT_DATE = r"^\d{4}(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:\.0+)?$"
 _SAMPLE_ROWS = 10_000
 
 
-def fact_columns(table: Table, options: ReadOptions, is_whole: bool = True, is_typed: bool = False) -> Table:
+def fact_columns(
+    table: Table, options: ReadOptions, training: Table | None = None, is_typed: bool = False
+) -> Table:
     """The facts in a table, without titles, header and extra columns.
 
     Args:
-        is_whole: False for a file of held-out facts.
-        is_typed: Whether the rows were written in Python, where a fourth value is a time by convention.
+        training: For a file of held-out facts, the graph's training facts.
+        is_typed: Whether the rows were written in Python.
     """
     table = below_header(table, options, first_number=0 if is_typed else 1)
     if not len(table):
@@ -35,15 +38,20 @@ def fact_columns(table: Table, options: ReadOptions, is_whole: bool = True, is_t
     table = _trimmed(table)
     if table.labels is None and options.header is None and len(table.columns) >= 3:
         ends = _chosen(table, options)[:3] if options.columns else range(3)
-        _refuse_header(table, table.select(ends), is_whole, is_typed)
+        _refuse_header(table, ends, options, training, is_typed)
     if options.columns:
         columns = _chosen(table, options)
     else:
-        columns = _by_position(table, is_typed) if table.labels is None else _by_name(table)
-        _tell_of_extra_columns(table, columns)
+        columns = _by_position(table, options) if table.labels is None else _by_name(table)
+    named = {end: name_column(table.labels, columns[end]) for end in range(3)} if table.labels else {}
+    names = [
+        (end, table.select([columns[end], column])) for end, column in named.items() if column is not None
+    ]
+    if not options.columns:
+        tell_of_extra_columns(table, [*columns, *named.values()])
     _refuse_short_rows(table, columns)
     facts = table.select(columns)
-    facts = replace(facts, columns=[column.fill_null("") for column in facts.columns])
+    facts = replace(facts, columns=[column.fill_null("") for column in facts.columns], names=names)
     for index in range(len(columns)):
         _require_values(facts, index)
     return facts
@@ -85,12 +93,22 @@ def _holds_dates(column: pl.Series) -> bool:
     return len(values) > 0 and values.head(_SAMPLE_ROWS).str.contains(DATE_LIKE).all()
 
 
-def _refuse_header(table: Table, triples: Table, is_whole: bool, is_typed: bool) -> None:
-    if any(cell[:1].isdecimal() for cell in table.row(0)[3:]):  # a time or a score
-        return
-    if doubt := doubt_first_row(triples, is_whole and not (is_typed and len(table) < _FEW_ROWS)):
-        line = table.numbers[0] + is_typed
-        raise table.error(0, f"{doubt}; {set_option('header', str(line))} if so, or to 0 if they are a fact")
+def _holds_years(column: pl.Series) -> bool:
+    """Whether every number is plainly a year, or a day such as 20140513."""
+    numbers = column.cast(pl.Float64, strict=False)
+    years = (numbers // 10_000).zip_with(column.str.contains(_COMPACT_DATE), numbers).drop_nans().drop_nulls()
+    return len(years) > 0 and (years.is_between(*_YEARS) & (years == years.round())).all()
+
+
+def _refuse_header(
+    table: Table, ends: Sequence[int], options: ReadOptions, training: Table | None, is_typed: bool
+) -> None:
+    is_part = isinstance(options, PartOptions) or (is_typed and len(table) < FEW_ROWS)
+    if doubt := doubt_first_row(table, ends, training, is_part):
+        advice = f"{set_option('header', str(table.numbers[0] + is_typed))} if so, or to 0 if they are a fact"
+        if training is not None:  # the option would hold for the other files too
+            advice = "remove this line if so, or move it further down if they are a fact"
+        raise table.error(0, f"{doubt}; {advice}")
 
 
 def _chosen(table: Table, options: ReadOptions) -> list[int]:
@@ -112,31 +130,49 @@ def _chosen(table: Table, options: ReadOptions) -> list[int]:
     return [find(name) for name in options.wanted_columns]
 
 
-def _by_name(table: Table) -> list[int]:
+def named_columns(table: Table, advice: str, roles: int = 4) -> list[int | None]:
+    """The columns of head, relation, tail and time by the header. Refuses to choose between two.
+
+    With `roles` 3, no time is looked for.
+    """
     labels = list(table.labels or [])
-    found, source = candidates(labels), table.source
-    for name, columns in zip(_ROLES, found, strict=True):
-        if len(columns) > 1:
-            first, second = (excerpt(labels[column]) for column in columns[:2])
-            raise KGFlatError(f"{source}: both {first} and {second} could be the {name} column; {_CHOOSE}")
-    if all(found[:3]):
-        return [columns[0] for columns in found if columns]
+    found = candidates(labels)[:roles]
+    chosen = [columns[0] for columns in found[:3] if columns]
+    for first, second, *_ in [*(columns for columns in found if len(columns) > 1), *rivals(labels, chosen)]:
+        raise KGFlatError(
+            f"{table.source}: in the header, both {excerpt(labels[first])} and {excerpt(labels[second])}"
+            f" could be the {_ROLES[role(labels[first]) or 0]} column; {advice}"
+        )
     # Unknown names stand in the usual order, unless a known one says otherwise.
-    if all(role(label) in (None, index) for index, label in enumerate(labels)) and all(labels):
-        if len(labels) == 3 or (len(labels) == 4 and found[3]):
-            _refuse_other_order(table)
-            return list(range(len(labels)))
-        if len(labels) == 4 and _holds_dates(table.columns[3]):
-            return [0, 1, 2, 3]
-    missing = _ROLES[found.index([])]
-    raise KGFlatError(f"{source}: no column of {excerpt(', '.join(labels))} is named {missing}; {_CHOOSE}")
+    is_usual = all(label and role(label) in (None, index) for index, label in enumerate(labels))
+    fits = len(labels) == 3 or (len(labels) == 4 and _is_time_column(labels[3], table.columns[3]))
+    if is_usual and fits and not all(found[:3]):
+        found = [[index] for index in range(len(labels))][:roles]
+    return [columns[0] if columns else None for columns in [*found, [], []][:4]]
 
 
-def _by_position(table: Table, is_typed: bool) -> list[int]:
+def _is_time_column(label: str, column: pl.Series) -> bool:
+    return role(label) == 3 or _holds_dates(column) or (not is_remark(label) and _holds_years(column))
+
+
+def _by_name(table: Table) -> list[int]:
+    labels, found = list(table.labels or []), named_columns(table, _CHOOSE)
+    if None in found[:3]:
+        missing = _ROLES[found.index(None)]
+        raise KGFlatError(
+            f"{table.source}: no column of {excerpt(', '.join(labels))} is named {missing}; {_CHOOSE}"
+        )
+    if not all(candidates(labels)[:3]):
+        _refuse_other_order(table)
+    return [column for column in found if column is not None]
+
+
+def _by_position(table: Table, options: ReadOptions) -> list[int]:
     if len(table.columns) < 3:
         raise table.error(0, f"expected 3 columns, but found {len(table.columns)} in {_shown(table, 0)}")
     _refuse_other_order(table)
-    times = [index for index in range(3, len(table.columns)) if _holds_times(table, index, is_typed)]
+    is_expected = isinstance(options, PartOptions) and options.has_times
+    times = [index for index in range(3, len(table.columns)) if _holds_times(table, index, is_expected)]
     if len(times) > 1:
         raise table.error(0, f"columns {times[0] + 1} and {times[1] + 1} could both be the time; {_CHOOSE}")
     return [0, 1, 2, *times]
@@ -145,7 +181,7 @@ def _by_position(table: Table, is_typed: bool) -> list[int]:
 def _refuse_other_order(table: Table) -> None:
     heads, middles, lasts = (column.head(_SAMPLE_ROWS).drop_nulls().unique() for column in table.columns[:3])
     known = heads.implode()
-    if len(middles) > max(len(lasts), _FEW_ROWS) and not lasts.is_in(known).any():
+    if len(middles) > max(len(lasts), FEW_ROWS) and not lasts.is_in(known).any():
         are_numbers = middles.str.contains(r"^\d+$").all()
         if not are_numbers and 2 * middles.is_in(known).sum() > min(len(middles), len(heads)):
             raise table.error(
@@ -155,7 +191,7 @@ def _refuse_other_order(table: Table) -> None:
             )
 
 
-def _holds_times(table: Table, index: int, is_typed: bool) -> bool:
+def _holds_times(table: Table, index: int, is_expected: bool) -> bool:
     """Whether an unnamed column holds times rather than scores. Refuses one that could be anything."""
     column = table.columns[index]
     is_given = ~column.str.to_lowercase().is_in(NO_TIME) & column.is_not_null()
@@ -171,16 +207,16 @@ def _holds_times(table: Table, index: int, is_typed: bool) -> bool:
         )
     if (numbers != numbers.round()).any():
         return False
-    if (numbers.abs() > (1 if is_typed else _HIGHEST_SCORE)).any():
+    if is_expected or _holds_years(values):
         return True
     raise table.error(
         row,
-        f"column {index + 1} holds small whole numbers, such as {values[0]}, which could be times or scores;"
+        f"column {index + 1} holds whole numbers that are not all years, so they could be times or scores;"
         f" {set_option('columns', f'1,2,3,{index + 1}')} for times, or to 1,2,3 to ignore them",
     )
 
 
-def _tell_of_extra_columns(table: Table, used: list[int]) -> None:
+def tell_of_extra_columns(table: Table, used: Sequence[int | None]) -> None:
     extra = [
         excerpt(table.labels[index]) if table.labels and table.labels[index] else f"number {index + 1}"
         for index, column in enumerate(table.columns)

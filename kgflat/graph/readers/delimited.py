@@ -21,6 +21,7 @@ from kgflat.graph.readers.table import Table, excerpt, is_filled, read_lines
 _SEPARATORS = "\t,;|"
 _SAMPLE_LINES = 200
 _EXCEL_HINT = re.compile(r"sep=(.)", re.IGNORECASE)
+_AS_CHARACTERS = f"if quotes are ordinary characters, {set_option('quotes', 'false')}"
 _QUOTED_CELL = r'^"(?:[^"]|"")*"$'
 
 
@@ -117,23 +118,38 @@ def _quoted_records(lines: Table, separator: str) -> tuple[dict[int, list[str]],
                 continue
             raise lines.error(
                 row,
-                f"a quoted cell does not end properly in {excerpt(texts[row])};"
-                f" if quotes are ordinary characters, {set_option('quotes', 'false')}",
+                f"a quoted cell does not end properly in {excerpt(texts[row])}; {_AS_CHARACTERS}",
             ) from None
         if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
             continue  # two stray quotes, with whole rows between them
+        spanned = (
+            [line for line in texts.slice(row, reader.line_num) if line.strip()]
+            if reader.line_num > 1
+            else []
+        )
+        if len(cells) > 2 and {line.count(separator) + 1 for line in spanned} == {len(cells)}:
+            raise lines.error(
+                row,
+                f"a quote joins this and what look like further rows, up to line"
+                f" {lines.numbers[row + reader.line_num - 1]}; {_AS_CHARACTERS}",
+            )
         records[row] = [cell.strip() for cell in cells]
         rest += range(row + 1, row + reader.line_num)
     return records, pl.repeat(False, len(texts), eager=True).scatter(rest, True)
 
 
+def unquoted(column: pl.Series) -> pl.Series:
+    cell = pl.first()
+    bare = cell.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
+    cells = pl.when(cell.str.contains(_QUOTED_CELL)).then(bare.str.strip_chars()).otherwise(cell)
+    return column.to_frame().select(cells).to_series()
+
+
 def _with_records(table: Table, records: dict[int, list[str]]) -> Table:
     """Unquotes the cells that were cut, and puts the records in place of their rows."""
-    width, cell, columns = len(table.columns) - 1, pl.first(), []
-    bare = cell.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
-    unquoted = pl.when(cell.str.contains(_QUOTED_CELL)).then(bare.str.strip_chars()).otherwise(cell)
+    width, columns = len(table.columns) - 1, []
     for index, column in enumerate(table.columns):
-        columns.append(column.to_frame().select(unquoted).to_series())
+        columns.append(unquoted(column))
         if records:
             end = index + 1 if index < width else None
             values = ["".join(cells[index:end]) if index < len(cells) else None for cells in records.values()]

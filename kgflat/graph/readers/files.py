@@ -9,15 +9,16 @@ from kgflat.graph.graph import Graph, TextField
 from kgflat.graph.options import ReadOptions
 from kgflat.graph.readers.assembly import Vocabulary, assemble
 from kgflat.graph.readers.columns import fact_columns
-from kgflat.graph.readers.delimited import read_delimited
+from kgflat.graph.readers.delimited import read_delimited, unquoted
+from kgflat.graph.readers.headers import below_header, require_same_header
 from kgflat.graph.readers.rdf import RdfReader
 from kgflat.graph.readers.records import read_json_lines, read_parquet
-from kgflat.graph.readers.table import Table, read_lines
-from kgflat.graph.readers.texts import with_side_table
+from kgflat.graph.readers.table import Table, read_lines, read_text
+from kgflat.graph.readers.texts import mapping_table, with_side_table
 
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 _PARQUET = (".parquet", ".pq")
-_RDF = (".nt", ".ttl")
+_RDF = (".nt", ".ttl", ".n3")
 _SUFFIXES = (".tsv", ".txt", ".csv", *_JSON_LINES, *_PARQUET, *_RDF)
 _UNREADABLE = (
     ".xlsx",
@@ -33,6 +34,8 @@ _UNREADABLE = (
     ".owl",
     ".xml",
     ".nq",
+    ".trig",
+    ".jsonld",
 )
 _SPLIT_STEMS = {"train": ("train",), "valid": ("valid", "dev", "val", "validation"), "test": ("test",)}
 _TEXT_STEMS: dict[TextField, str] = {
@@ -71,9 +74,8 @@ def read_folder(folder: Path, name: str, options: ReadOptions) -> Graph | None:
     paths = {split: path for split, stems in _SPLIT_STEMS.items() if (path := _find_file(folder, stems))}
     if "train" not in paths:
         return None
-    return _read_splits(
-        name, paths, options, _listed(folder / "entities.txt"), _listed(folder / "relations.txt")
-    )
+    entities, relations = (_listed(folder / file, options) for file in ("entities.txt", "relations.txt"))
+    return _read_splits(name, paths, options, entities, relations)
 
 
 def _read_splits(
@@ -84,14 +86,19 @@ def _read_splits(
     relations: Vocabulary | None = None,
 ) -> Graph:
     rdf = RdfReader(options.language)
-    splits = {
-        split: rdf.facts(path, is_turtle=_suffix(path) == ".ttl")
-        if _suffix(path) in _RDF
-        else fact_columns(read_table(path, options, 3), options, is_whole=split == "train")
-        for split, path in paths.items()
-    }
-    if not len(splits["train"]):
-        raise KGFlatError(f"{paths['train']} is empty: it has no training facts")
+    splits: dict[str, Table] = {}
+    headed: list[Table] = []
+    for split, path in paths.items():  # training comes first
+        if _suffix(path) in _RDF:
+            splits[split] = rdf.facts(path, is_turtle=_suffix(path) != ".nt")
+        else:
+            table = read_table(path, options, 3)
+            if options.header and table.labels is None and len(table):
+                headed.append(table := below_header(table, options, first_number=1))
+                require_same_header(table, headed[0])
+            splits[split] = fact_columns(table, options, splits.get("train"))
+        if not len(splits["train"]):
+            raise KGFlatError(f"{path} is empty: it has no training facts")
     return rdf.with_texts(assemble(name, splits, options, entities, relations))
 
 
@@ -108,17 +115,22 @@ def _find_file(folder: Path, stems: Sequence[str]) -> Path | None:
     return next(iter(readable), None)
 
 
-def _listed(path: Path) -> Vocabulary | None:
+def _listed(path: Path, options: ReadOptions) -> Vocabulary | None:
     if not path.exists():
         return None
     table = read_lines(path).split("\t", 1, "1 column (id)")
+    if options.quotes:
+        table = replace(table, columns=[unquoted(table.columns[0])])
     table.require_unique(0)
     table.require_short(0, "characters in an id or a name")
     return Vocabulary.listed(table.columns[0], table.columns[0], f"listed in {path.name}")
 
 
 def with_side_file(graph: Graph, field: TextField, path: Path, options: ReadOptions) -> Graph:
-    return with_side_table(graph, field, read_table(path, replace(options, separator=None), 2))
+    table = (
+        mapping_table(read_text(path), f"{path}, entry", graph, field) if _suffix(path) == ".json" else None
+    )
+    return with_side_table(graph, field, table or read_table(path, replace(options, separator=None), 2))
 
 
 def with_folder_texts(graph: Graph, folder: Path, options: ReadOptions) -> Graph:

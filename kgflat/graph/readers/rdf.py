@@ -14,6 +14,8 @@ from kgflat.graph.readers.texts import with_texts
 
 logger = logging.getLogger(__name__)
 
+# For relative IRIs. Not the file's own place, or moving it would change the ids and so the split.
+_BASE = "file:///"
 # The best first.
 _NAMES = (
     "http://www.w3.org/2000/01/rdf-schema#label",
@@ -52,7 +54,7 @@ class RdfReader:
         syntax = rdf.RdfFormat.TURTLE if is_turtle else rdf.RdfFormat.N_TRIPLES
         try:
             # Lenient, because published dumps hold IRIs that are not quite valid.
-            for quad in rdf.parse(read_text(path), syntax, lenient=True):
+            for quad in rdf.parse(read_text(path), syntax, base_iri=_BASE, lenient=True):
                 head, relation, tail = quad.subject, quad.predicate.value, quad.object
                 if not isinstance(head, rdf.NamedNode) or not isinstance(tail, rdf.NamedNode | rdf.Literal):
                     skipped["with a blank node or a quoted triple"] += 1

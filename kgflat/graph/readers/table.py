@@ -34,6 +34,7 @@ class Table:
     numbers: pl.Series
     columns: Sequence[pl.Series]
     labels: Sequence[str] | None = None  # where the format, or a header, names the columns
+    names: Sequence[tuple[int, Table]] = ()  # of facts: a column, and the ids and names that stood beside it
 
     @classmethod
     def of(cls, place: str, columns: Sequence[pl.Series], labels: Sequence[str] | None = None) -> Table:

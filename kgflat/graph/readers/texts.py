@@ -1,5 +1,6 @@
 """Names and descriptions, from tables of ids and texts."""
 
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ import polars as pl
 from kgflat.graph.graph import Graph, TextField
 from kgflat.graph.readers.column_names import plain
 from kgflat.graph.readers.headers import cut_header, find_row
-from kgflat.graph.readers.records import NESTED
+from kgflat.graph.readers.records import NESTED, text_column
 from kgflat.graph.readers.table import Table, excerpt, is_filled, positions
 
 logger = logging.getLogger(__name__)
@@ -32,6 +33,29 @@ def with_texts(graph: Graph, field: TextField, texts: Table, keys: pl.Series | N
         return graph
     merged = texts.columns[1].gather(rows).fill_null(pl.Series(getattr(graph, field), dtype=pl.String))
     return replace(graph, **{field: tuple(merged.to_list())})  # type: ignore[arg-type]
+
+
+def with_names_beside(graph: Graph, names: Sequence[tuple[int, Table]]) -> Graph:
+    """From columns such as `head_name`. An id's first name wins."""
+    for end, pairs in reversed(names):
+        table = pairs.filter(is_filled(pairs.columns[1]) & (pairs.columns[1] != NESTED))
+        table = replace(table, columns=[column.str.normalize("NFC") for column in table.columns])
+        table = table.filter(table.columns[0].is_first_distinct())
+        graph = with_texts(graph, "relation_names" if end == 1 else "entity_names", table)
+    return graph
+
+
+def mapping_table(text: str, place: str, graph: Graph, field: TextField) -> Table | None:
+    """The rows of a JSON object from ids to texts. None for any other text."""
+    try:
+        pairs = json.loads(text, object_pairs_hook=tuple, parse_float=str, parse_int=str)
+    except (json.JSONDecodeError, RecursionError):
+        return None
+    if not isinstance(pairs, tuple) or _is_header([key for key, _ in pairs]):
+        return None
+    ids, texts = (text_column(pair[side] for pair in pairs) for side in (0, 1))
+    is_of_ids = ids.str.normalize("NFC").is_in(_keys(graph, field).implode()).any()
+    return Table.of(place, [ids, texts], ["id", "text"]) if is_of_ids else None
 
 
 def _keys(graph: Graph, field: TextField) -> pl.Series:

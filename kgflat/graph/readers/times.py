@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from kgflat.errors import KGFlatError
-from kgflat.graph.options import set_option
+from kgflat.graph.options import ReadOptions, set_option
 from kgflat.graph.readers.table import Table, excerpt, positions
 from kgflat.graph.timeline import Timeline
 
@@ -29,9 +29,7 @@ _YEAR_FIRST = re.compile(r"\d{4}[-/. ]+(\d{1,2})[-/. ]+\d{1,2}")
 _SPREADSHEET_DAYS = (20_000, 60_000)  # 1954 to 2064
 
 
-def read_times(
-    tables: list[Table], day_first: bool | None
-) -> tuple[Timeline | None, list[NDArray[np.int64]]]:
+def read_times(tables: list[Table], options: ReadOptions) -> tuple[Timeline | None, list[NDArray[np.int64]]]:
     """The timeline of these tables of facts, and each one's ticks."""
     for table in tables:
         if len(table.columns) != len(tables[0].columns):
@@ -42,7 +40,7 @@ def read_times(
     times = _Times([_days(table) for table in tables if len(table.columns) > 3])
     if not times.texts:
         return None, [np.zeros(len(table), dtype=np.int64) for table in tables]
-    timeline, ticks = times.parse(day_first)
+    timeline, ticks = times.parse(options.day_first)
     if undated := sum(table.columns[0].null_count() for table in times.tables):
         # As far from every dated fact as any two of those are from each other.
         timeline = replace(timeline, undated=2 * min(ticks) - max(ticks) - 1)
