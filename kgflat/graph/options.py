@@ -12,7 +12,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 _TYPES: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
     "text or a list": ((str, list, tuple), ("columns",)),
     "text": ((str,), ("separator", "language")),
-    "a whole number": ((Integral,), ("header", "seed")),
+    "a whole number": ((Integral,), ("header", "first_year", "seed")),
     "a number": ((Real,), ("valid_share", "test_share")),
     "true or false": ((bool,), ("quotes", "day_first")),
     "a path": ((str, PathLike), ("names", "descriptions", "relation_names")),
@@ -30,6 +30,7 @@ class ReadOptions:
         header: The number of the line that names the columns, or 0 if none does.
         quotes: Whether double quotes around a cell are removed. If not, they are ordinary characters.
         day_first: Whether 01/02/2024 is in February. By default the other dates must tell.
+        first_year: The earliest year that two digits can mean. With 1950, 1/2/49 is in 2049.
         language: The language of the RDF labels and comments to prefer.
         names: A file of entity ids and names, and maybe descriptions.
         descriptions: A file of entity ids and descriptions.
@@ -46,6 +47,7 @@ class ReadOptions:
     header: int | None = None
     quotes: bool = True
     day_first: bool | None = None
+    first_year: int | None = None
     language: str = "en"
     names: str | None = None
     descriptions: str | None = None
@@ -62,6 +64,7 @@ class ReadOptions:
                 fits = isinstance(value, types) and isinstance(value, bool) == (bool in types)
                 if not fits and not (value is None and getattr(ReadOptions, name) is None):
                     raise KGFlatError(f"{name} must be {expected}, not {value!r}")
+        require_range(1000, 9900, first_year=self.first_year)
         require_range(0, None, header=self.header, seed=self.seed)
         require_range(0, 1, valid_share=self.valid_share, test_share=self.test_share)
         if self.valid_share + self.test_share >= 1:

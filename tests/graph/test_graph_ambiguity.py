@@ -127,6 +127,14 @@ def test_no_time_is_the_tick_of_undated_facts(times):
     assert [graph.timeline.format(tick) for tick in ticks] == near
 
 
+def test_a_year_of_two_digits_needs_its_century(load):
+    text = "a,r,b,1/2/20\na,r,c,13-May-68\na,r,d,\na,r,e,2014-05-13"
+    with pytest.raises(KGFlatError, match=r"line 1: '1/2/20'.*`first_year`"):
+        load(text, day_first=True)
+    times = [fact[3] for fact in load(text, day_first=True, first_year=1950).facts("train")]
+    assert times == ["2020-02-01", "1968-05-13", "", "2014-05-13"]
+
+
 def test_two_stray_quotes_join_no_rows(load):
     text = 'a,r,"Heroes\nb,r,c\nc,r,12"\n'
     with pytest.raises(KGFlatError, match=r"line 1: .*up to line 3.*`quotes`"):

@@ -225,7 +225,7 @@ def test_a_graph_past_a_limit_is_refused(load, monkeypatch, limit, name):
     [
         *({"colums": "1,2,3"}, {"columns": "1,2"}, {"split": "random"}, {"test_share": 0.96}, {"seed": -1}),
         *({"columns": 3}, {"header": "1"}, {"header": True}, {"day_first": "false"}, {"test_share": "0.1"}),
-        *({"quotes": None}, {"names": 1}),
+        *({"quotes": None}, {"names": 1}, {"first_year": 50}),
     ],
 )
 def test_a_bad_option_is_named(options):

@@ -26,6 +26,7 @@ _TIME_OF_DAY = (
 _MIDNIGHT = r"(?i)[T ](?:0?0:00(?::00(?:[.,]0+)?)?(?:$|[^:.,\d])|12:00(?::00)? ?AM)"
 _YEAR_LAST = re.compile(r"(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+\d{4}")
 _YEAR_FIRST = re.compile(r"\d{4}[-/. ]+(\d{1,2})[-/. ]+\d{1,2}")
+_SHORT_YEAR = r"^((?:(?:\d{1,2}|[A-Za-z]{3,9})[-/., ]+){2})(\d\d)$"
 _SPREADSHEET_DAYS = (20_000, 60_000)  # 1954 to 2064
 
 
@@ -37,7 +38,7 @@ def read_times(tables: list[Table], options: ReadOptions) -> tuple[Timeline | No
                 0,
                 f"found {len(table.columns)} columns, but {tables[0].where(0)} has {len(tables[0].columns)}",
             )
-    times = _Times([_days(table) for table in tables if len(table.columns) > 3])
+    times = _Times([_days(table, options.first_year) for table in tables if len(table.columns) > 3])
     if not times.texts:
         return None, [np.zeros(len(table), dtype=np.int64) for table in tables]
     timeline, ticks = times.parse(options.day_first)
@@ -50,7 +51,7 @@ def read_times(tables: list[Table], options: ReadOptions) -> tuple[Timeline | No
     return timeline, [by_position[each.to_numpy()] for each in found]
 
 
-def _days(facts: Table) -> Table:
+def _days(facts: Table, first_year: int | None) -> Table:
     """Only the times: without a time of day, and null where there is none."""
     times = facts.columns[3]
     has_clock = times.str.contains(":", literal=True)
@@ -60,6 +61,17 @@ def _days(facts: Table) -> Table:
             logger.warning("%s: times of day are dropped, and dates kept", facts.where(is_cut.arg_true()[0]))
         times = times.str.replace(_TIME_OF_DAY, "")
     times = times.str.replace(r"^(-?\d+)\.0+$", "$1")  # pandas writes years with gaps as 2014.0
+    if first_year is None:
+        facts.refuse(
+            times.str.contains(_SHORT_YEAR),
+            lambda row: (
+                f"{excerpt(times[row])} has no four-digit year; if its last two digits are the year,"
+                f" {set_option('first_year', 'the earliest that they can mean, such as 1950')}"
+            ),
+        )
+    else:
+        years = first_year + (times.str.extract(_SHORT_YEAR, 2).cast(pl.Int64) - first_year) % 100
+        times = (times.str.extract(_SHORT_YEAR, 1) + years.cast(pl.String)).fill_null(times)
     return replace(facts, columns=[times.set(times.str.to_lowercase().is_in(NO_TIME), None)], labels=None)
 
 
