@@ -13,7 +13,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from kgflat.errors import KGFlatError, require_range
-from kgflat.graph import SPLITS, Graph, GraphSource, load_graph
+from kgflat.graph import SPLITS, Graph, GraphSource
+from kgflat.graph.loading import load_unsplit
 from kgflat.graph.queries import (
     DIRECTIONS,
     AnswerIndex,
@@ -74,7 +75,7 @@ def evaluate(
             "this is an edit set's base model, whose pre-training took in the graph's test facts, so a test"
             " would measure its memory; use the validation split, or `kgeditor test`"
         )
-    other = model.graph if graph is None else load_graph(graph)
+    other = model.graph if graph is None else load_unsplit(graph, model.graph.timeline is not None)
     graph, given = model.graph, other.split(split)
     everything = [graph.split(name) for name in SPLITS]
     if other is not graph:

@@ -15,6 +15,7 @@ import kgeditor
 import kgflat
 from kgeditor import store
 from kgeditor.building import Recipe, plans, selection
+from kgeditor.building import command as building
 from kgeditor.building.recipes import for_named_set
 from kgeditor.cli import main
 from kgeditor.hypernetwork.data import EditData
@@ -149,6 +150,12 @@ def test_a_build_reads_a_file_as_told_and_refuses_several_devices(tmp_path, caps
 def test_a_users_backbone_is_imported_when_named(command, edit_run, capsys):
     assert main([command, f"--run={edit_run}", "--predictor=nowhere.Mine"]) == 2
     assert "cannot import nowhere.Mine" in capsys.readouterr().err
+
+
+def test_a_build_keeps_every_nested_option(monkeypatch):
+    monkeypatch.setattr(building, "build_run", lambda graph, out, recipe, *_: recipe)
+    options = ["--data.graph=world", "--out=run", "--model.search.method=beam", "--model.search.beams", "5"]
+    assert building.build_from_options(options)[1].model == {"search.method": "beam", "search.beams": "5"}
 
 
 def test_a_base_model_that_answer_frequency_beats_is_refused(build):

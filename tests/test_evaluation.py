@@ -113,6 +113,8 @@ def test_another_graph_is_matched_by_ids(build):
     assert evaluate(model, replace(graph, test=graph.valid)) == evaluate(model, split="valid")
     # A list numbers its entities in another way, and is all one split.
     assert evaluate(model, graph.facts("valid"), "train") == evaluate(model, split="valid")
+    many = build(random_graph(facts=500, held_out=150))
+    assert evaluate(many, many.graph.facts("valid"), "train", direction="tail")["queries"] == 150
 
 
 def test_beams_cap_the_rank(build):

@@ -2,7 +2,7 @@
 # kgflat sweep experiments/sweeps/adding-on-pt-kge.yaml
 kind: editing
 graphs:
-  A-WN18RR-pt-kge: {graph: A-WN18RR, build.config: experiments/editing/pt-kge.yaml}
+  A-WN18RR-pt-kge: {graph: A-WN18RR, build.config: experiments/editing/pt-kge.yaml, build.surplus: 1.6}
 methods:
   ke: {fit.model.learning_rate: 0.003}
   mend:

@@ -1,6 +1,7 @@
 """The options of `kgeditor build`."""
 
 import argparse
+import re
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from jsonargparse import ArgumentParser
 from kgeditor.building.builder import build_run
 from kgeditor.building.recipes import NAMED_SETS, Recipe
 from kgflat.errors import KGFlatError
-from kgflat.graph import EditSet, ReadOptions
+from kgflat.graph import EditSet
 from kgflat.training.messages import explain
 
 
@@ -30,18 +31,23 @@ def build_from_options(args: list[str]) -> tuple[Path, EditSet]:
     parser.add_argument("--json", action="store_true", help="Print JSON.")
     parser.add_class_arguments(Recipe)
     # Apart, because of several options within one value of a dict, jsonargparse keeps only the last.
-    reader = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for field in fields(ReadOptions):
-        reader.add_argument(f"--data.read.{field.name}", dest=f"read.{field.name}", default=argparse.SUPPRESS)
+    apart = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    for name in {
+        found[0] for arg in args if (found := re.match(r"--(model|data|trainer)\.\w+\.[\w.]+", arg))
+    }:
+        apart.add_argument(name)
     try:
-        reading, args = reader.parse_known_args(args)
+        nested, args = apart.parse_known_args(args)
         options = parser.parse_args(
             ["--seed" + arg[17:] if arg.startswith("--seed_everything") else arg for arg in args]
         )
     except argparse.ArgumentError as error:
         raise explain(error, parser) from error
     recipe = Recipe(**{field.name: options[field.name] for field in fields(Recipe)})
-    data = recipe.data | vars(reading)
+    for name, value in vars(nested).items():
+        group, key = name.split(".", 1)
+        recipe = replace(recipe, **{group: getattr(recipe, group) | {key: value}})
+    data = dict(recipe.data)
     if (graph := data.pop("graph", None)) is None or options.out is None:
         raise KGFlatError(
             "name a graph and a folder, for example --data.graph world --task edit --out runs/first"

@@ -59,7 +59,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--queries", metavar="FILE", help="a table with columns head, relation, tail and time"
     )
-    _add_reading_options(predict, "separator", "quotes", "day_first")
+    _add_reading_options(predict, "separator", "quotes", "day_first", "first_year")
     summary = "List the likeliest facts that the graph lacks."
     command("suggest", summary, _run_options(), _suggesting_options(), writing, printing)
     summary = "Write a run's curves, results, worst errors and edits as one HTML file."
@@ -82,6 +82,7 @@ _READING_OPTIONS: dict[str, tuple[Callable[[str], object], str, str]] = {
     "header": (int, "LINE", "that names the columns, or 0 if none does"),
     "quotes": (_true_or_false, "true|false", "whether double quotes enclose cells (default: true)"),
     "day_first": (_true_or_false, "true|false", "whether 01/02/2024 is in February"),
+    "first_year": (int, "YEAR", "the earliest that a year of two digits can mean"),
     "language": (str, "CODE", "of the RDF labels and comments to prefer (default: en)"),
     "names": (str, "FILE", "of entity ids and names"),
     "descriptions": (str, "FILE", "of entity ids and descriptions"),
