@@ -254,6 +254,7 @@ def test_every_method_applies_saves_loads_and_switches_off(run, method, settings
 def test_a_reranker_gets_the_same_edits_and_their_answers_as_candidates(triple_run, add_run, tmp_path):
     model, edits = store.open_benchmark(triple_run, "cpu")
     assert np.array_equal(edits.test, kgeditor.load_edit_set(add_run).test)
+    assert "base_mrr" not in edits.origin
     edit = edits.test[:1]
     assert edit[0, 3] not in answers(model, edit[0, :3])
     with kgeditor.fit(triple_run, "zero-shot").applied(model, edit):

@@ -45,7 +45,7 @@ def build_run(
         if is_published(folder := Path(source).expanduser()):
             given = read_published(folder, recipe.seed)
         elif recipe.task is None and store.has_edit_set(folder):
-            given = store.read_edit_set(folder)
+            given = replace(store.read_edit_set(folder), origin={})  # which describes the other model
     _require_consistent(recipe, given)
     if given is not None and reading:
         raise KGFlatError(f"{given.name} is an edit set, so the reading option {min(reading)} has no effect")
