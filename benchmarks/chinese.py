@@ -5,14 +5,13 @@
 The network trains alone, for the same number of steps on both. Finished trials are not repeated.
 """
 
-import json
 import random
 import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from measure import chosen
+from measure import run_chosen
 
 import kgflat
 from kgflat.graph import Graph
@@ -46,12 +45,7 @@ def run_trial(graph: Graph, run: Path) -> dict[str, float]:
 def main() -> None:
     english = kgflat.load_graph("UMLS")
     graphs = {"english": english, "chinese": in_chinese(english)}
-    names, out = chosen(__doc__, graphs, "runs/chinese")
-    for name in names:
-        result = out / f"{name}.json"
-        if not result.exists():
-            result.write_text(json.dumps(run_trial(graphs[name], out / name)))
-        print(name, result.read_text(), flush=True)
+    run_chosen(__doc__, graphs, "runs/chinese", run_trial)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ STUDY = {
     "untrained": ["--trainer.max_steps=0"],
     "untrained-refined": [f"--config={RECIPES / 'refined.yaml'}", "--trainer.max_steps=0"],
 }
+STUDY = {name: [*options, "--editor.other_cases=false"] for name, options in STUDY.items()}
 CELLS = [f"{name}:{editor}" for name in SETS for editor in EDITORS]
 CELLS += [f"{name}:{editor}" for name in ("A-FB15k237", "E-FB15k237-pt-kge") for editor in STUDY]
 EDITS = {"kgeditor": 300}  # others get 150

@@ -1,14 +1,15 @@
 """Runs a command as a user would, and measures it from outside."""
 
 import argparse
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 KGFLAT = Path(sys.executable).with_name("kgflat")
 
@@ -48,3 +49,15 @@ def chosen(description: str | None, names: Collection[str], out: str) -> tuple[l
         parser.error(f"unknown name {min(unknown)}")
     options.out.mkdir(parents=True, exist_ok=True)
     return options.names or list(names), options.out
+
+
+def run_chosen(
+    description: str | None, trials: Mapping[str, Any], out: str, run: Callable[[Any, Path], Any]
+) -> None:
+    """Run each chosen trial that has no result yet, in a folder of its own, and print all their results."""
+    names, folder = chosen(description, trials, out)
+    for name in names:
+        result = folder / f"{name}.json"
+        if not result.exists():
+            result.write_text(json.dumps(run(trials[name], folder / name)))
+        print(name, result.read_text(), flush=True)

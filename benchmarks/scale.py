@@ -15,7 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from measure import KGFLAT, chosen, measure
+from measure import KGFLAT, measure, run_chosen
 
 
 class Trial(NamedTuple):
@@ -106,12 +106,7 @@ def run_trial(trial: Trial, folder: Path) -> dict[str, Any]:
 
 
 def main() -> None:
-    names, out = chosen(__doc__, TRIALS, "runs/scale")
-    for name in names:
-        result = out / f"{name}.json"
-        if not result.exists():
-            result.write_text(json.dumps(run_trial(TRIALS[name], out / name)))
-        print(name, result.read_text(), flush=True)
+    run_chosen(__doc__, TRIALS, "runs/scale", run_trial)
 
 
 if __name__ == "__main__":
