@@ -4,7 +4,8 @@
 
 The hypernetwork is trained on other edits of the same model, and then gets the same additions as the slots.
 Its units for all of them stand in one FFN, since it has no other way to keep an edit. Fine-tuning goes on
-from the weights that the last batch left, and stops early since it is slow. Neither makes removals.
+from the weights that the last batch left, and is so slow that it stops early and runs only on the first RUN.
+Neither makes removals.
 """
 
 import json
@@ -75,13 +76,14 @@ def main():
     for run, style in zip(sys.argv[1:], ("o-", "x--", "s:"), strict=False):
         name = kgflat.load_graph(run).name
         curves = {"slots": json.loads((OUT / f"{name}.json").read_text())["curve"]}
-        for method, most in ((hypernetwork, CHECKPOINTS[-1]), (fine_tuning, FINE_TUNED)):
+        methods = [(hypernetwork, CHECKPOINTS[-1]), (fine_tuning, FINE_TUNED)]
+        for method, most in methods if run == sys.argv[1] else methods[:1]:
             title = method.__name__.replace("_", "-")
             if not (path := OUT / f"{name}-{title}.json").exists():
                 path.write_text(json.dumps(curve_of(method, kgflat.load(run).requires_grad_(False), most)))
             curves[title] = json.loads(path.read_text())
         for (method, curve), colour in zip(
-            curves.items(), ("tab:blue", "tab:orange", "tab:green"), strict=True
+            curves.items(), ("tab:blue", "tab:orange", "tab:green"), strict=False
         ):
             for axis, key in zip(axes, ("succ@1", "rk@3"), strict=True):
                 points = [(each["edits"], each[key]) for each in curve]

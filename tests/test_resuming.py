@@ -29,6 +29,14 @@ QUICK = {"max_steps": 4, "model": {"evidence": False}, "data": {"validation_quer
 EVERY_STEP = "checkpoint_seconds: 0"
 
 
+@pytest.fixture(autouse=True)
+def _ctrl_c():
+    """A shell starts its background jobs with Ctrl-C ignored, which `fit` respects."""
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, usual)
+
+
 @pytest.fixture
 def fit(backbone, tmp_path):
     def fit(out="run", graph=None, **options):

@@ -322,7 +322,7 @@ def test_an_agents_command_line_runs_one_trial(real, monkeypatch, name):
         assert kgflat.cli.main(["sweep", agent["program"], "--shard=2/2"]) == 0
         assert real[3:] == ["kgeditor fit", "kgeditor validate", "kgeditor validate"]
         assert re.search(
-            r"E-world \(rebuilt\) \| zero-shot \| 8 .*1.000 ± 0.000", (out / "results.md").read_text()
+            r"E-world \(rebuilt\) \| zero-shot \| 8 .*\| 1.000 ", (out / "results.md").read_text()
         )
         model = kgflat.load(out / "models/world")
         assert kgeditor.load_editor(out / "models/world", model, "zero-shot+seed=0").key == "zero-shot"

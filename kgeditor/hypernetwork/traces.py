@@ -51,7 +51,7 @@ class Trace(NamedTuple):
         """
         rows = edits[:, :4]
         if not model.answers_compete:
-            rows = np.column_stack([edits, best_answers(model, edits[:, :3], model.known, 1)])
+            rows = np.column_stack([edits, best_answers(model, edits[:, :3].copy(), model.known, 1)])
         with model.answering():
             forks = model.forks(_examples(rows), with_states=True)
         paths = model.paths[model.tensor(edits[:, 3].copy())]
