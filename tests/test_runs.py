@@ -193,7 +193,7 @@ def test_a_run_from_elsewhere_is_refused(world_run, tmp_path, change, cause):
         kgflat.load(tmp_path / "run")
 
 
-@pytest.mark.parametrize("version", range(1, runs.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", [*range(1, runs.FORMAT_VERSION + 1), "2-edited"])
 def test_a_run_of_each_format_still_gives_its_answers(version):
     """Tiny runs, as they were first stored. They are never regenerated."""
     stored = FIXTURES / f"run-format-{version}"
