@@ -16,7 +16,7 @@ from measure import run_chosen
 import kgflat
 from kgflat.graph import Graph
 
-STEPS = 600
+STEPS = 1200
 _CHARACTERS = range(0x4E00, 0x9FA6)
 
 
