@@ -13,6 +13,7 @@ from kgeditor.hypernetwork.module import MetaTraining
 from kgeditor.methods import EditMethod, LearnedMethod
 from kgeditor.methods.base import DEFAULT_METHOD
 from kgflat.errors import KGFlatError
+from kgflat.models import LinkPredictor
 from kgflat.training.budget import Budget, seconds_of
 from kgflat.training.choice import chosen_option
 from kgflat.training.lightning_command import LightningCommand, tidy_training
@@ -58,7 +59,7 @@ class EditorFitCommand(LightningCommand):
         if config.method != self._name:
             raise KGFlatError(f"the method was named too indirectly; add --method {config.method}")
         if config.predictor is not None:
-            store.import_predictor(config.predictor)
+            LinkPredictor.imported(config.predictor)
         self._run = Path(config.run).expanduser()
         self.folder = store.new_editor_folder(self._run, config.name or self._method.key, config.overwrite)
         if limits.max_time is None and limits.max_steps < 0 and limits.max_epochs is None:

@@ -23,15 +23,9 @@ from kgflat.graph import EditSet, load_graph
 from kgflat.models import LinkPredictor
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.revision import Revision, no_facts
-from kgflat.plugins import import_class
 
 CACHE = "cache"
 _EDIT_SET, _EDITORS, _EDITOR_FILE = "edit-set", "editors", "editor.safetensors"
-
-
-def import_predictor(class_path: str) -> None:
-    """A run names its class only by a key, so a user's own must be imported before the run is opened."""
-    import_class(class_path, LinkPredictor)  # type: ignore[type-abstract]
 
 
 def has_edit_set(run: Path) -> bool:

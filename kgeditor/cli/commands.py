@@ -25,9 +25,9 @@ def _dispatch(args: list[str]) -> tuple[Outcome, bool]:
         return {"build": _build, "fit": _fit}[args[0]](args[1:]), "--json" in args
     options = build_parser().parse_args(args)
     if getattr(options, "predictor", None) is not None:
-        from kgeditor.store import import_predictor
+        from kgflat.models import LinkPredictor
 
-        import_predictor(options.predictor)
+        LinkPredictor.imported(options.predictor)
     commands = {"edit": _edit, "log": _log, "undo": _undo, "demo": _demo, "export": _export}
     command = commands.get(options.command, _score)
     return command(options), getattr(options, "json", False)

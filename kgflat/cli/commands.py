@@ -160,10 +160,9 @@ def _write(path: Path, types: Mapping[str, type], rows: Iterable[Sequence[object
 
 def _import_predictor(options: Namespace) -> None:
     from kgflat.models import LinkPredictor
-    from kgflat.plugins import import_class
 
     if options.predictor is not None:
-        import_class(options.predictor, LinkPredictor)  # type: ignore[type-abstract]
+        LinkPredictor.imported(options.predictor)
 
 
 def _load(options: Namespace) -> "LinkPredictor":

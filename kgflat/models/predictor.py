@@ -21,6 +21,7 @@ from kgflat.graph.timeline import Time
 from kgflat.models import runs
 from kgflat.models.results import Prediction, RelationPrediction, Results, Suggestion
 from kgflat.models.revision import no_facts, rescue_log
+from kgflat.plugins import import_class
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +54,11 @@ class LinkPredictor(nn.Module, ABC):
         self.settings: dict[str, Any] = {}
         self.seen_revisions: set[str] = set()
         self.provenance: dict[str, Any] = {}  # how it was trained: config, seed and library versions
+
+    @staticmethod
+    def imported(class_path: str) -> type["LinkPredictor"]:
+        """A run names its class only by a key, so a user's own must be imported before the run is opened."""
+        return import_class(class_path, LinkPredictor)  # type: ignore[type-abstract]
 
     @classmethod
     def create(cls, graph: Graph, settings: dict[str, Any]) -> Self:

@@ -18,7 +18,6 @@ from kgflat.models import LinkPredictor, runs
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.lineage import inherit
 from kgflat.models.transfer import transfer
-from kgflat.plugins import import_class
 from kgflat.training.budget import Budget, seconds_of
 from kgflat.training.callbacks import KeepBest
 from kgflat.training.checkpoint import Checkpoint, has_checkpoint
@@ -52,7 +51,7 @@ class FitCommand(LightningCommand):
         self._module = MODULES.get(self._predictor, OwnModule)
         super().__init__(self._module, GraphData, args, "kgflat fit", purpose)
         if isinstance(self.model, OwnModule):
-            self.model.kind = import_class(self._predictor, LinkPredictor)  # type: ignore[type-abstract]
+            self.model.kind = LinkPredictor.imported(self._predictor)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--out", type=str | None, help="The folder of the new run.")
