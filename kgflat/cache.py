@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import TypeAlias
 
@@ -17,11 +18,14 @@ Arrays: TypeAlias = dict[str, np.ndarray]
 
 MOST_BYTES = 4 * 10**9
 _CHECKSUM = "checksum"
+_ENTRIES = "[0-9a-f]" * 64 + ".*safetensors"  # the folder may hold files of the user's own too
 
 
 def cached(sources: Iterable[bytes | memoryview], prepare: Callable[[], Arrays]) -> Arrays:
     """`prepare()`, which must depend on `sources` alone. A damaged or unwritable cache only costs time."""
-    key = hashlib.sha256(b"".join(hashlib.sha256(source).digest() for source in sources)).hexdigest()
+    digests = b"".join(hashlib.sha256(source).digest() for source in sources)
+    # Another release may prepare other arrays from the same sources.
+    key = hashlib.sha256(digests + version("kgflat").encode()).hexdigest()
     root = os.environ.get("KGFLAT_CACHE") or platformdirs.user_cache_dir("kgflat")
     path = Path(root).expanduser() / "prepared" / f"{key}.safetensors"
     with suppress(OSError, SafetensorError, KeyError):
@@ -45,7 +49,7 @@ def _store(path: Path, arrays: Arrays) -> None:
         staged.replace(path)
     finally:
         staged.unlink(missing_ok=True)
-    others, total = set(path.parent.glob("*.safetensors")) - {path}, path.stat().st_size
+    others, total = set(path.parent.glob(_ENTRIES)) - {path}, path.stat().st_size
     for entry in sorted(others, key=lambda entry: -entry.stat().st_mtime):
         total += entry.stat().st_size
         if total > MOST_BYTES:

@@ -55,3 +55,20 @@ def test_the_entries_used_longest_ago_make_room(fetch, tmp_path, monkeypatch):
     for entry in (tmp_path / "prepared").iterdir():
         os.utime(entry, (0, 0))
     assert [fetch(b"a"), fetch(b"c"), fetch(b"a"), fetch(b"b")] == [False, True, False, True]
+
+
+def test_making_room_spares_the_users_own_files(fetch, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 0)
+    fetch(b"a")
+    own = tmp_path / "prepared" / "model.safetensors"
+    own.write_text("weights")
+    (tmp_path / "prepared" / f"{'a' * 64}.123.safetensors").write_text("left by a killed process")
+    fetch(b"b")
+    assert own.exists()
+    assert len(list(own.parent.iterdir())) == 2
+
+
+def test_another_release_prepares_afresh(fetch, monkeypatch):
+    fetch(b"a")
+    monkeypatch.setattr(cache, "version", lambda _: "99.0")
+    assert fetch(b"a")

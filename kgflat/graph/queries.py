@@ -183,13 +183,18 @@ class Examples:
 
 def matching(queries: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every pair of indices of a query `[queries, 3]` and a row that starts with it. Rows are sorted."""
+    starts, counts = _matching_runs(queries, rows)
+    return np.repeat(np.arange(len(queries)), counts), _runs(starts, counts)
+
+
+def _matching_runs(queries: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each query, the first of those rows and their number."""
     # Records compare field by field, so no packed key can overflow.
     keys, sorted_keys = (
         array[:, :3].view("i8,i8,i8")[:, 0] for array in (np.ascontiguousarray(queries), rows)
     )
     starts = sorted_keys.searchsorted(keys, "left")
-    counts = sorted_keys.searchsorted(keys, "right") - starts
-    return np.repeat(np.arange(len(queries)), counts), _runs(starts, counts)
+    return starts, sorted_keys.searchsorted(keys, "right") - starts
 
 
 class AnswerIndex:
@@ -197,9 +202,8 @@ class AnswerIndex:
 
     def __init__(self, facts: np.ndarray, entities: int) -> None:
         self._entities = entities
-        self._layers = [
-            (distinct(examples_of(facts)), True)
-        ]  # examples, and whether they hold; the last wins
+        # Examples, and whether they hold. The last layer wins.
+        self._layers = [(distinct(examples_of(facts)), True)]
 
     def revised(self, entities: int, added: np.ndarray, removed: np.ndarray) -> "AnswerIndex":
         """The index after a few facts have changed, without sorting the others again."""
@@ -209,7 +213,7 @@ class AnswerIndex:
 
     def counts(self, queries: np.ndarray) -> np.ndarray:
         """How many answers the facts give to each query, before any revision."""
-        return np.bincount(matching(queries, self._layers[0][0])[0], minlength=len(queries))
+        return _matching_runs(queries, self._layers[0][0])[1]
 
     def mask(self, queries: np.ndarray) -> np.ndarray:
         """Mark the answers of queries `[queries, 3]` in a `[queries, entities]` array."""

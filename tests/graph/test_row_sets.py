@@ -1,9 +1,11 @@
 """Sorting and comparing rows by packed keys, against Python's own tuples."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
-from kgflat.graph.queries import Examples, among, distinct, firsts
+from kgflat.graph.queries import AnswerIndex, Examples, among, distinct, firsts
 
 
 @pytest.mark.parametrize("values", [[0, 1, 2], [-5, 0, 10**6], [-(2**63), 7, 2**63 - 1]])
@@ -20,3 +22,13 @@ def test_rows_sort_and_match_as_tuples_do(values, count):
     assert (
         np.column_stack([grouped.queries[grouped.owners], grouped.answers]) == rows[grouped.source_rows]
     ).all()
+
+
+def test_counting_a_hubs_answers_does_not_list_them():
+    index = AnswerIndex(np.array([(0, 0, tail, 0) for tail in range(1, 10_001)]), 10_001)
+    tracemalloc.start()
+    counts = index.counts(np.array([(0, 0, 0)] * 200 + [(1, 1, 0), (1, 0, 0)]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert counts.tolist() == [10_000] * 200 + [1, 0]
+    assert peak < 10**6
