@@ -130,3 +130,9 @@ def test_a_complete_graph_has_nothing_to_suggest():
 def test_bad_options_name_their_cause(options, cause):
     with pytest.raises(KGFlatError, match=cause):
         Popularity(people()).suggest(**options)
+
+
+def test_a_ranking_that_leaves_relations_unscored_is_not_exact(monkeypatch):
+    model = Popularity(people())
+    monkeypatch.setattr("kgflat.models.missing_facts._SCORED_RELATIONS", 2)
+    assert [model.predict_relations("person 0", "Oslo", k=k).exact for k in (1, 3)] == [False, True]

@@ -2,6 +2,9 @@
 
 import json
 
+import polars as pl
+import pytest
+
 import kgflat
 from kgflat.cli.commands import main
 from kgflat.search import Search
@@ -42,3 +45,28 @@ def test_predictions_and_commands_say_when_they_are_not_exact(build, tmp_path, c
     assert [row["exact"] for row in json.loads(capsys.readouterr().out)] == [False, False]
     assert not main(["validate", *options])
     assert "Not exact: the node budget left" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("search", [Search(), Search(node_budget=1), Search("beam")])
+def test_suggestions_and_written_rows_say_so_too(build, tmp_path, monkeypatch, capsys, caplog, search):
+    monkeypatch.chdir(tmp_path)
+    model, exact = build(search=search), search == Search()
+    model.save("run")
+    found = model.suggest(2, max_queries=10)
+    assert (found.exact, "Not exact" not in found._repr_html_()) == (exact, exact)
+    assert ("not exact" in caplog.text) == bool(search.node_budget)
+
+    queries = [(f"e{index}", "r0", None) for index in range(10)]
+    (tmp_path / "q.csv").write_text("".join(f"{head},r0\n" for head, *_ in queries) + "e0,r0,e1")
+    marks = [answers.exact for answers in model.predict_batch(queries, k=2, include_known=False)]
+    for command, expected in (
+        ("suggest --max-queries 10", [exact] * 2),
+        ("predict --queries q.csv --exclude-known", [mark for mark in marks for _ in range(2)] + [True]),
+    ):
+        printed = []
+        for ending in ("", "--out a.csv", "--json"):
+            assert not main(f"{command} --run run -k 2 {ending}".split())
+            printed.append(capsys.readouterr().out)
+        assert ["Not exact" not in text for text in printed[:2]] == [exact] * 2
+        assert pl.read_csv("a.csv")["exact"].to_list() == expected
+        assert [row.get("exact", True) for row in json.loads(printed[2])] == expected

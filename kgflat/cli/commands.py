@@ -5,10 +5,10 @@ from argparse import Namespace
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_type_hints
+from typing import TYPE_CHECKING, Any, NamedTuple, get_type_hints
 
 from kgflat.cli import reports
-from kgflat.cli.completing import Query, Settings, columns, complete
+from kgflat.cli.completing import Query, Settings, columns, complete, is_exact
 from kgflat.cli.parser import build_parser
 from kgflat.cli.running import Outcome, run_command
 from kgflat.errors import KGFlatError
@@ -102,8 +102,7 @@ def _predict(options: Namespace) -> tuple[Any, str]:
         )
     else:
         answers = model.predict(*query[:3], time=query.time, **settings._asdict())
-    doubt = {} if getattr(answers, "exact", True) else {"exact": False}
-    return [answer._asdict() | doubt for answer in answers], reports.predictions(query[:3], answers)
+    return _listed(answers, reports.predictions(query[:3], answers))
 
 
 def _predict_file(options: Namespace, settings: Settings, out: Path | None) -> tuple[Any, str]:
@@ -120,7 +119,7 @@ def _predict_file(options: Namespace, settings: Settings, out: Path | None) -> t
         return _write(out, columns(model.graph), rows)
     names = list(columns(model.graph))
     records = [dict(zip(names, row, strict=True)) for row in rows]
-    return records, reports.completions(records)
+    return records, reports.with_doubt(reports.completions(records), all(row["exact"] for row in records))
 
 
 def _suggest(options: Namespace) -> tuple[Any, str]:
@@ -129,8 +128,9 @@ def _suggest(options: Namespace) -> tuple[Any, str]:
     out, model = _destination(options), _load(options)
     found = model.suggest(options.k, **_given(options, "entities", "relations", "time", "max_queries"))
     if out is not None:
-        return _write(out, get_type_hints(Suggestion), found)
-    return [suggestion._asdict() for suggestion in found], reports.suggestions(found)
+        types = get_type_hints(Suggestion) | {"exact": bool}
+        return _write(out, types, [(*fact, is_exact(found)) for fact in found])
+    return _listed(found, reports.suggestions(found))
 
 
 def _report(options: Namespace) -> tuple[Any, str]:
@@ -152,10 +152,16 @@ def _destination(options: Namespace) -> Path | None:
     return path
 
 
+def _listed(results: Sequence[NamedTuple], text: str) -> tuple[Any, str]:
+    doubt = {} if is_exact(results) else {"exact": False}
+    return [each._asdict() | doubt for each in results], reports.with_doubt(text, is_exact(results))
+
+
 def _write(path: Path, types: Mapping[str, type], rows: Iterable[Sequence[object]]) -> tuple[Any, str]:
     write_table(path, types, rows := list(rows))
-    text = f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {path}"
-    return {"out": str(path), "rows": len(rows)}, printable(text)
+    text = printable(f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {path}")
+    exact = list(types).index("exact")
+    return {"out": str(path), "rows": len(rows)}, reports.with_doubt(text, all(row[exact] for row in rows))
 
 
 def _import_predictor(options: Namespace) -> None:
@@ -194,5 +200,5 @@ def _candidates(options: Namespace) -> list[str] | None:
     candidates: list[str] | None = options.candidates
     if options.candidates_file is None:
         return candidates
-    (lines,) = read_lines(Path(options.candidates_file)).columns
+    (lines,) = read_lines(Path(options.candidates_file).expanduser()).columns
     return [*(candidates or []), *map(str.strip, lines)]

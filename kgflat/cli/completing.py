@@ -49,23 +49,14 @@ class Settings(NamedTuple):
 
 def columns(graph: Graph) -> dict[str, type]:
     """Each row is a whole fact, in ids and in names."""
-    texts = [
-        "head",
-        "relation",
-        "tail",
-        *["time"] * bool(graph.timeline),
-        "head_name",
-        "relation_name",
-        "tail_name",
-    ]
-    return {
-        "query": int,
-        "asked": str,
-        "rank": int,
-        **dict.fromkeys(texts, str),
-        "score": float,
-        "known": bool,
-    }
+    fact = ["head", "relation", "tail", *["time"] * bool(graph.timeline)]
+    texts = dict.fromkeys([*fact, "head_name", "relation_name", "tail_name"], str)
+    return {"query": int, "asked": str, "rank": int, **texts, "score": float, "known": bool, "exact": bool}
+
+
+def is_exact(results: Sequence[object]) -> bool:
+    """A user's own predictor may return plain lists."""
+    return getattr(results, "exact", True)
 
 
 def complete(model: "LinkPredictor", queries: Sequence[Query], settings: Settings) -> Iterator[list[object]]:
@@ -77,7 +68,7 @@ def complete(model: "LinkPredictor", queries: Sequence[Query], settings: Setting
             for number, (query, answers) in enumerate(
                 zip(batch, _answers(model, batch, settings), strict=True), start + 1
             ):
-                for rank, (answer, score, known) in enumerate(answers, start=1):
+                for rank, (answer, score, known, exact) in enumerate(answers, start=1):
                     head, relation, tail = (answer if part is None else part for part in query[:3])
                     yield [
                         *(number, query.asked, None if query.asked == "fact" else rank),
@@ -85,15 +76,15 @@ def complete(model: "LinkPredictor", queries: Sequence[Query], settings: Setting
                         graph.entity_names[graph.entity_index(head)],
                         graph.relation_names[graph.relation_index(relation)],
                         graph.entity_names[graph.entity_index(tail)],
-                        *(score, known),
+                        *(score, known, exact),
                     ]
             bar.update(len(batch))
 
 
 def _answers(
     model: "LinkPredictor", queries: Sequence[Query], settings: Settings
-) -> list[list[tuple[str, float, bool]]]:
-    """For each query, the id, score and `known` of its answers."""
+) -> list[list[tuple[str, float, bool, bool]]]:
+    """For each query, the id, score, `known` and `exact` of its answers."""
     k, candidates, include_known = settings
     ends, pairs, facts = (
         [query for query in queries if query.asked in kinds]
@@ -105,9 +96,9 @@ def _answers(
     )
     ranked: list[Sequence[tuple[str, str, float, bool]]] = [*entities, *relations]
     found = {
-        query: [(id_, score, known) for id_, _, score, known in answers]
+        query: [(id_, score, known, is_exact(answers)) for id_, _, score, known in answers]
         for query, answers in zip([*ends, *pairs], ranked, strict=True)
     }
     scored = zip(facts, model.score(facts), model.are_known(model.graph.encode(facts)).tolist(), strict=True)
-    found |= {fact: [("", score, known)] for fact, score, known in scored}
+    found |= {fact: [("", score, known, True)] for fact, score, known in scored}
     return [found[query] for query in queries]

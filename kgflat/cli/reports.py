@@ -82,6 +82,10 @@ def suggestions(facts: Sequence["Suggestion"]) -> str:
     return "\n".join(align(rows)) if facts else "The queries that were searched have no new answer."
 
 
+def with_doubt(text: str, exact: bool) -> str:
+    return text if exact else f"{text}\nNot exact: better answers may exist."
+
+
 def score(log_probability: float) -> str:
     return (
         f"log p(tail | head, relation) = {log_probability:.4f} (probability {math.exp(log_probability):.4g})"

@@ -5,6 +5,7 @@ most of it. So a fact's score is the log-odds of its answer among the query's *n
 how many answers the query is expected to lack, averaged over the two ends from which it can be asked.
 """
 
+import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,6 +20,8 @@ from kgflat.models.gaps import Gaps
 from kgflat.models.predictor import LinkPredictor
 from kgflat.models.results import RelationPrediction, Results, Suggestion
 from kgflat.models.seq2seq.scorer import NEW_ANSWERS_WEIGHT
+
+logger = logging.getLogger(__name__)
 
 _SCORED_RELATIONS = 32  # of a pair: those that the counts make likeliest
 _ANSWERS_PER_QUERY = 10
@@ -61,7 +64,7 @@ def suggest(
         for start in range(0, len(queries), size := model.batch_size(depth)):
             found.append(_best_new_answers(model, batch := queries[start : start + size], depth))
             bar.update(len(batch))
-        examples, log_probs = map(np.concatenate, zip(*found, strict=True))
+        examples, log_probs, cut_short = map(np.concatenate, zip(*found, strict=True))
         scores = _one_sided(model, examples, log_probs)
 
         # Only the best are also asked from their other end.
@@ -75,7 +78,12 @@ def suggest(
             bar.update(len(batch))
     scores = (scores + other_scores) / 2
     best = np.argsort(-scores, kind="stable")[:k]
-    return Results(
+    if cut_short.any():
+        logger.warning(
+            "not exact: the node budget ran out for %d of %d queries, so likelier facts may exist",
+            *(cut_short.sum(), len(cut_short)),
+        )
+    suggestions = (
         Suggestion(
             *(graph.entities[head], graph.relations[relation], graph.entities[tail]),
             *(graph.entity_names[head], graph.relation_names[relation], graph.entity_names[tail]),
@@ -85,6 +93,7 @@ def suggest(
             facts_of(examples[best]), scores[best].tolist(), strict=True
         )
     )
+    return Results(suggestions, exact=not cut_short.any() and model.rank_limit is None)
 
 
 def _encode_pair(model: LinkPredictor, pair: Sequence[Any]) -> tuple[int, int, int]:
@@ -103,7 +112,8 @@ def _relations_between(
     of_head, of_tail = gaps.of(np.array([head, tail]))
     by_counts = np.argsort(-of_head[0::2] * of_tail[1::2] / (gaps.relation_sizes + 1), kind="stable")
     is_known = model.are_known(facts)
-    new = by_counts[~(is_known | among(facts, model.removed))[by_counts]][: max(k, _SCORED_RELATIONS)]
+    undecided = by_counts[~(is_known | among(facts, model.removed))[by_counts]]
+    new = undecided[: max(k, _SCORED_RELATIONS)]
     scores = _one_sided(model, examples_of(facts[new])).reshape(2, -1).mean(0)
 
     # Known relations come first, with the shares that known answers have.
@@ -112,10 +122,11 @@ def _relations_between(
     if len(new):
         scores += np.log(weight / (len(known) + weight)) - np.logaddexp.reduce(scores)
         ranked += sorted(zip(new, scores, strict=True), key=lambda each: -each[1])
-    return Results(
+    relations = (
         RelationPrediction(graph.relations[index], graph.relation_names[index], float(score), index in known)
         for index, score in ranked[:k]
     )
+    return Results(relations, exact=len(new) == len(undecided))
 
 
 def _usual_queries(model: LinkPredictor) -> int:
@@ -148,13 +159,13 @@ def _open_queries(
     return np.stack([chosen[row], directed[column], np.full_like(row, tick)], axis=1)
 
 
-def _best_new_answers(model: LinkPredictor, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Examples `[examples, 4]` and their log-probabilities."""
+def _best_new_answers(model: LinkPredictor, queries: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
+    """Examples `[examples, 4]`, their log-probabilities, and which queries a node budget cut short."""
     with model.answering():
-        found = model.top_k(queries, model.tensor(~model.known.mask(queries)), k)
-    answers, log_probs = (part.cpu().numpy() for part in found)
+        found = model.budgeted_top_k(queries, model.tensor(~model.known.mask(queries)), k)
+    answers, log_probs, cut_short = (part.cpu().numpy() for part in found)
     query, place = (answers >= 0).nonzero()
-    return np.column_stack([queries[query], answers[query, place]]), log_probs[query, place]
+    return np.column_stack([queries[query], answers[query, place]]), log_probs[query, place], cut_short
 
 
 def _one_sided(model: LinkPredictor, examples: np.ndarray, log_probs: np.ndarray | None = None) -> np.ndarray:

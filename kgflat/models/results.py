@@ -1,5 +1,6 @@
 """What a model's answers look like to its user."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from kgflat.tables import html_table
@@ -43,13 +44,14 @@ Result = TypeVar("Result", Prediction, RelationPrediction, Suggestion)
 class Results(list[Result]):
     """A list that a notebook shows as a table."""
 
-    exact = (
-        True  # False where better answers may exist: after beam search, or a search cut short by its budget
-    )
+    def __init__(self, rows: Iterable[Result] = (), exact: bool = True) -> None:
+        super().__init__(rows)
+        self.exact = exact  # False where the search may have missed better answers
 
     def _repr_html_(self) -> str | None:
         # The list is the user's to change, and None leaves its display to the notebook.
         if not self or not all(type(row) is type(self[0]) and hasattr(row, "_fields") for row in self):
             return None
         table, hidden = html_table(self[0]._fields, self[:_SHOWN_ROWS]), len(self) - _SHOWN_ROWS
-        return table + f"<p>and {hidden:,} more</p>" * (hidden > 0)
+        more = f"<p>and {hidden:,} more</p>" * (hidden > 0)
+        return table + more + "<p>Not exact: better answers may exist.</p>" * (not self.exact)
