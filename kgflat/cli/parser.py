@@ -87,7 +87,7 @@ _READING_OPTIONS: dict[str, tuple[Callable[[str], object], str, str]] = {
     "names": (str, "FILE", "of entity ids and names"),
     "descriptions": (str, "FILE", "of entity ids and descriptions"),
     "relation_names": (str, "FILE", "of relation ids and names"),
-    "split": (str, "hash|time|none", "default: the graph's own splits, or else hash"),
+    "split": (str, "hash|unordered|time|none", "default: the graph's own splits, or else hash"),
     "valid_share": (float, "SHARE", "of facts to hold out for validation (default: 0.05)"),
     "test_share": (float, "SHARE", "of facts to hold out for testing (default: 0.05)"),
     "seed": (int, "N", "of the split by hash (default: 0)"),

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from kgflat.errors import KGFlatError, require_range
 
-_SPLIT_KINDS = ("hash", "time", "none")
+_SPLIT_KINDS = ("hash", "unordered", "time", "none")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _TYPES: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
     "text or a list": ((str, list, tuple), ("columns",)),
@@ -35,8 +35,9 @@ class ReadOptions:
         names: A file of entity ids and names, and maybe descriptions.
         descriptions: A file of entity ids and descriptions.
         relation_names: A file of relation ids and names.
-        split: `hash` holds out a seeded choice of facts, `time` the latest ones, and `none` trains on
-            everything. By default a graph that comes in splits keeps them, and any other is split by hash.
+        split: `hash` holds out a seeded choice of facts that appending never changes, `unordered` one that
+            the order of the rows never changes, and `time` the latest facts. `none` trains on everything.
+            By default a graph that comes in splits keeps them, and any other is split by hash.
         valid_share: The share of facts to hold out for validation.
         test_share: The share of facts to hold out for testing.
         seed: Of the split by hash.
@@ -52,7 +53,7 @@ class ReadOptions:
     names: str | None = None
     descriptions: str | None = None
     relation_names: str | None = None
-    split: Literal["hash", "time", "none"] | None = None
+    split: Literal["hash", "unordered", "time", "none"] | None = None
     valid_share: float = 0.05
     test_share: float = 0.05
     seed: int = 0

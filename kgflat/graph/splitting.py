@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -16,17 +17,18 @@ logger = logging.getLogger(__name__)
 
 MIN_FACTS = 100
 _TRAIN, _VALID, _TEST = range(3)
+_Hashes: TypeAlias = NDArray[np.uint64]
 
 
 def split_graph(graph: Graph, kind: str, options: ReadOptions) -> Graph:
-    """Splits all of the graph's facts afresh, by "hash", by "time" or not at all."""
+    """Splits all of the graph's facts afresh, in one of the ways that `ReadOptions.split` names."""
     has_held_out = len(graph.valid) or len(graph.test)
     facts = np.concatenate([graph.split(split) for split in SPLITS]) if has_held_out else graph.train
     whole = replace(graph, train=facts, valid=facts[:0], test=facts[:0]) if has_held_out else graph
     wanted = [part for part, share in ((_VALID, options.valid_share), (_TEST, options.test_share)) if share]
     if kind == "none" or not wanted:
         return whole
-    parts = _by_time(whole, options) if kind == "time" else _by_hash(whole, options)
+    parts = _by_time(whole, options) if kind == "time" else _by_hash(whole, options, kind == "hash")
     if len(facts) < MIN_FACTS or not all((parts == part).any() for part in wanted):
         cause = "has too few distinct times" if kind == "time" else "has too few facts for each entity"
         logger.warning(
@@ -46,40 +48,57 @@ def _is_dated(graph: Graph) -> NDArray[np.bool_]:
     return np.ones(len(graph.train), dtype=bool) if undated is None else graph.train[:, 3] != undated
 
 
-def _by_hash(graph: Graph, options: ReadOptions) -> NDArray[np.int8]:
-    """Each fact's part. It depends only on that fact and those before it, so appending changes nothing.
+def _by_hash(graph: Graph, options: ReadOptions, in_order: bool) -> NDArray[np.int8]:
+    """Each fact's part. One fact of each entity and relation stays in training, with all that share its hash.
 
-    The hash is of the two ids, in either order, and the time. It leaves out the relation, so that neither a
-    symmetric relation nor an inverse one gives a held-out fact away. Changing it would change users' splits.
+    No choice of that fact survives both appending and reordering: an entity's only fact must train, and any
+    of its facts could have been the only one. `in_order` chooses so that appending changes nothing.
     """
-    facts, salt = graph.train, b"%d\0" % options.seed
-    digests = b"".join(hashlib.blake2b(salt + id_.encode(), digest_size=8).digest() for id_ in graph.entities)
-    heads, tails = (np.frombuffer(digests, dtype="<u8")[facts[:, end]] for end in (0, 2))
-    keys = _mix(
-        _mix(_mix(np.minimum(heads, tails)) ^ np.maximum(heads, tails)) ^ facts[:, 3].astype(np.uint64)
-    )
+    keys = _hashes(graph, options.seed)
     draws = (keys >> np.uint64(11)) / 2.0**53  # [facts], uniform in [0, 1)
     rows = np.flatnonzero((draws < options.test_share + options.valid_share) & _is_dated(graph))
-    # The first mention of an entity or a relation stays in training, with the facts that share its hash.
-    # Asking instead whether any training fact has it would let later facts move this one into the test.
-    leads = pl.Series(keys).is_first_distinct().to_numpy()
-    needed = np.concatenate(
-        [
-            _first_rows(facts, (0, 2), len(graph.entities), np.arange(len(facts))),
-            _first_rows(facts, (1,), len(graph.relations), np.flatnonzero(leads)),
-        ]
-    )
-    rows = rows[~pl.Series(keys[rows]).is_in(pl.Series(keys[needed]).implode()).to_numpy()]
-    parts = np.full(len(facts), _TRAIN, dtype=np.int8)
+    needed = _first_mentions(graph, keys) if in_order else _highest_hashes(graph, keys)
+    rows = rows[~pl.Series(keys[rows]).is_in(pl.Series(needed).implode()).to_numpy()]
+    parts = np.full(len(keys), _TRAIN, dtype=np.int8)
     parts[rows] = np.where(draws[rows] < options.test_share, _TEST, _VALID)
     return parts
 
 
-def _mix(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _hashes(graph: Graph, seed: int) -> _Hashes:
+    """Of each fact's two ids, in either order, and its time. Changing this would change users' splits.
+
+    The relation is left out, so that neither a symmetric one nor an inverse one gives a held-out fact away.
+    """
+    facts, salt = graph.train, b"%d\0" % seed
+    digests = b"".join(hashlib.blake2b(salt + id_.encode(), digest_size=8).digest() for id_ in graph.entities)
+    heads, tails = (np.frombuffer(digests, dtype="<u8")[facts[:, end]] for end in (0, 2))
+    pairs = _mix(_mix(np.minimum(heads, tails)) ^ np.maximum(heads, tails))
+    return _mix(pairs ^ facts[:, 3].astype(np.uint64))
+
+
+def _mix(keys: _Hashes) -> _Hashes:
     """SplitMix64's finaliser. The hashes of NumPy and polars may differ between versions."""
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return keys ^ (keys >> np.uint64(31))
+
+
+def _first_mentions(graph: Graph, keys: _Hashes) -> _Hashes:
+    """The hash of the first fact of each entity and relation."""
+    facts = graph.train
+    # A new relation between two entities must not move their earlier facts.
+    leads = np.flatnonzero(pl.Series(keys).is_first_distinct().to_numpy())
+    of_entities = _first_rows(facts, (0, 2), len(graph.entities), np.arange(len(facts)))
+    return keys[np.concatenate([of_entities, _first_rows(facts, (1,), len(graph.relations), leads)])]
+
+
+def _highest_hashes(graph: Graph, keys: _Hashes) -> _Hashes:
+    """Of each entity and relation. Low hashes are held out, so this is one of those only if all are."""
+    keys = np.where(_is_dated(graph), keys, ~np.uint64(0))  # an undated fact trains anyway
+    entities, relations = (np.zeros(len(ids), dtype=np.uint64) for ids in (graph.entities, graph.relations))
+    for column, highest in enumerate((entities, relations, entities)):
+        np.maximum.at(highest, graph.train[:, column], keys)
+    return np.concatenate([entities, relations])
 
 
 def _first_rows(facts: Facts, columns: tuple[int, ...], values: int, rows: Facts) -> Facts:

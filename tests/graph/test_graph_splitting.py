@@ -1,4 +1,5 @@
 import hashlib
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -34,11 +35,31 @@ def test_a_grown_file_keeps_its_split_even_where_entities_were_rare():
         assert old.items() <= grown.items()
 
 
-def test_training_has_every_held_out_entity_and_gives_no_fact_away():
+@pytest.mark.parametrize("times", [[()], [(2001,), (2002,), (None,)]])
+def test_an_unordered_split_ignores_the_order_of_the_rows(times):
+    facts = [(*fact, *times[row % len(times)]) for row, fact in enumerate(random_facts(2000, 1000))]
+    facts += [(f"e{row}", f"rare{row}", f"e{row + 1}", *times[0]) for row in range(50)]
+    graph = load_graph(facts, split="unordered")
+    assert parts(graph) == parts(load_graph(sorted(facts, key=repr), split="unordered"))
+    overlap = inspect_graph(graph)["overlap"]
+    assert overlap["valid"]["facts_with_unseen"] == overlap["test"]["facts_with_unseen"] == 0
+
+
+def test_growth_moves_only_the_facts_that_an_unordered_split_had_to_keep_in_training():
+    facts = random_facts(3000, 1000)
+    old, grown = (parts(load_graph(part, split="unordered")) for part in (facts[::2], facts))
+    moved = [fact for fact in old if old[fact] != grown[fact]]
+    trained = Counter(end for fact in old if old[fact] == "train" and fact not in moved for end in fact[::2])
+    assert moved
+    assert all(old[fact] == "train" and not (trained[fact[0]] and trained[fact[2]]) for fact in moved)
+
+
+@pytest.mark.parametrize("kind", ["hash", "unordered"])
+def test_training_has_every_held_out_entity_and_gives_no_fact_away(kind):
     facts = random_facts(2000, 1000)
     facts += [(tail, relation, head) for head, relation, tail in facts[:700]]
     facts += [(tail, "inverse", head) for head, _, tail in facts[700:1400]] + facts[1400:2000]
-    report = inspect_graph(load_graph(facts))
+    report = inspect_graph(load_graph(facts, split=kind))
     for split in ("valid", "test"):
         assert report["facts"][split] > 50
         assert {key for key, count in report["overlap"][split].items() if count} == {"duplicates"}
