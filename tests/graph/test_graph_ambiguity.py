@@ -66,6 +66,8 @@ def test_plainly_extra_columns_need_no_option(load, header, form):
         (",0,1,2", "{n},{h},{r},{t}", {"columns": "2,3,4"}),
         ("drug,effect,gene", "{h},{r},{t}", {}),
         ("drug,does,gene", "{h},{r},{t}", {}),
+        ("gene,binds,gene", "{h},{r},{t}", {}),
+        ("drug,r0,gene", "{h},{r},{t}", {}),
         ("drug,effect,gene,2024_score", "{h},{r},{t},0.5", {"columns": "1,2,3"}),
         ("My graph,version 2,2024", "{h},{r},{t}", {}),
     ],
@@ -79,6 +81,44 @@ def test_a_header_or_a_title_never_becomes_a_fact(load, first, form, options):
         )
         == FACTS
     )
+
+
+PEOPLE = [(first + "a", "knows", second + "o") for first in "BCDFG" for second in "HJKLM"]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        *("person,knows,person", "Wizard,knows,Wizard", "人,knows,人", "Wizard1,knows,Wizard2"),
+        *("Person_A,knows,Person_B", "Source,knows,Target", "Subject,knows,Object", "Author,knows,Actors"),
+        *("wizard,knows,witch", "user_id,knows,friend_id", "wizard,knows,Person"),
+    ],
+)
+def test_a_header_whose_middle_is_a_relation_never_becomes_a_fact(load, header):
+    text = f"{header}\n{lines(facts=PEOPLE)}"
+    with pytest.raises(KGFlatError, match=r"line 1: .*names of columns.*`header` to 1"):
+        load(text)
+    assert load(text, header=1).facts("train") == PEOPLE
+    assert load(text, header=0).facts("train") == [tuple(header.split(",")), *PEOPLE]
+
+
+@pytest.mark.parametrize(
+    ("first", "rest"),
+    [
+        ("Xavier,knows,Yolanda", PEOPLE),
+        ("Xavier,knows,Yolanda", PEOPLE[:2]),
+        ("bell hooks,knows,Yolanda", PEOPLE),
+        ("Student,knows,Ba", PEOPLE),
+        ("Baa,knows,Baa", [*PEOPLE, ("Baa", "knows", "Ho")]),
+        ("Xavier,knows,Xavier", [("Ba", "knows", "Ba"), *PEOPLE[:5]]),
+        ("e98,r0,e99", FACTS),
+        ("e99,r0,e99", FACTS),
+        ("user1,knows,user2", [("user3", "knows", "user4")] * 2),
+        ("city,is a,place", [("town", "is a", "place"), ("cat", "is a", "animal")]),
+    ],
+)
+def test_a_rare_first_fact_is_a_fact(load, first, rest):
+    assert load(f"{first}\n{lines(facts=rest)}").facts("train") == [tuple(first.split(",")), *rest]
 
 
 def test_each_file_of_a_folder_has_its_header_checked(make_folder):

@@ -38,6 +38,15 @@ _VAGUE = {"source", "src", "from", "start", "target", "to", "end", "type", "labe
 _REMARK = re.compile(r"|id|key|row|idx|index|unnamed\d+|count|.*(weight|score|confidence|probability)")
 _SUFFIXES = ("id", "uri", "iri", "", "name", "label")  # the best first, as in head_id beside head_name
 _QUALIFIED = re.compile(rf"(.+?)(entity|node|type)?({'|'.join(_SUFFIXES)})")
+# Kinds of entity, after which people name the column of heads or of tails.
+_KIND = re.compile(
+    "entity|node|item|thing|concept|term|word|name|value|parent|child|person|people|user|customer|employee"
+    "|author|actor|artist|student|player|patient|friend|company|organi[sz]ation|team|product|movie|film|book"
+    "|song|paper|page|course|topic|category|event|city|country|place|location|drug|compound|chemical|gene"
+    "|protein|disease|symptom|pathway|species"
+)
+# What tells two such columns apart, as in person1, person_b, from_city and drug_id.
+_MARKS = re.compile(r"^(?:from|to|source|target|src|dst|head|tail)[\W_]|[\W_]?[12]$|[\W_](?:a|b|id|name)$")
 
 
 def plain(name: str) -> str:
@@ -57,6 +66,21 @@ def role(name: str) -> int | None:
     """0 for a name of the head column, 1 for the relation, 2 for the tail and 3 for the time."""
     word, _ = _parse(name)
     return next((role for role, words in enumerate(_WORDS) if word in words), None)
+
+
+def is_column_word(name: str) -> bool:
+    """Toy graphs have ids such as h, e1 and node2."""
+    return len(name) > 1 and not name[-1].isdecimal() and role(name) is not None
+
+
+def kind_of_end(name: str) -> str:
+    """What a column of this name would hold, as "person" for `Person_1`; or "" if it is no word."""
+    kind = _MARKS.sub("", name.lower())
+    return kind if re.fullmatch(r"[^\W\d]+(?:[ -][^\W\d]+)*", kind) and len(kind.encode()) > 2 else ""
+
+
+def names_a_kind(word: str) -> bool:
+    return is_column_word(word) or bool(_KIND.fullmatch(word) or _KIND.fullmatch(word.removesuffix("s")))
 
 
 def candidates(names: Sequence[str]) -> list[list[int]]:

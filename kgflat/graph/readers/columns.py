@@ -9,10 +9,11 @@ import polars as pl
 from kgflat.errors import KGFlatError
 from kgflat.graph.options import PartOptions, ReadOptions, set_option
 from kgflat.graph.readers.column_names import candidates, is_remark, name_column, plain, rivals, role
-from kgflat.graph.readers.headers import FEW_ROWS, below_header, doubt_first_row
+from kgflat.graph.readers.headers import below_header
 from kgflat.graph.readers.records import NESTED
 from kgflat.graph.readers.table import Table, excerpt, is_filled
 from kgflat.graph.readers.times import DATE_LIKE, NO_TIME
+from kgflat.graph.readers.unknown_headers import FEW_ROWS, doubt_first_row
 
 logger = logging.getLogger(__name__)
 
@@ -138,13 +139,14 @@ def named_columns(table: Table, advice: str, roles: int = 4) -> list[int | None]
     labels = list(table.labels or [])
     found = candidates(labels)[:roles]
     chosen = [columns[0] for columns in found[:3] if columns]
-    for first, second, *_ in [*(columns for columns in found if len(columns) > 1), *rivals(labels, chosen)]:
+    # Unknown names stand in the usual order, unless a known one says otherwise.
+    is_usual = all(label and role(label) in (None, index) for index, label in enumerate(labels))
+    doubts = [] if is_usual and len(labels) == 3 else rivals(labels, chosen)
+    for first, second, *_ in [*(columns for columns in found if len(columns) > 1), *doubts]:
         raise KGFlatError(
             f"{table.source}: in the header, both {excerpt(labels[first])} and {excerpt(labels[second])}"
             f" could be the {_ROLES[role(labels[first]) or 0]} column; {advice}"
         )
-    # Unknown names stand in the usual order, unless a known one says otherwise.
-    is_usual = all(label and role(label) in (None, index) for index, label in enumerate(labels))
     fits = len(labels) == 3 or (len(labels) == 4 and _is_time_column(labels[3], table.columns[3]))
     if is_usual and fits and not all(found[:3]):
         found = [[index] for index in range(len(labels))][:roles]
