@@ -84,6 +84,9 @@ def test_times_are_read_in_any_spelling_and_never_guessed(read):
         ("head,tail,link\n007,NA,r0\n", "name the columns"),
         ("007 r0 ?\nNA r1 ?\n", "line 1: .*`separator`"),
         ("head,relation,tail\n", "no queries"),
+        ('007,"r0\nNA,r1"\n', "line 1: a quote joins"),
+        ('007,r0,,"urgent\nNA,r1\n?,r1,NA,12"\n', "line 1: a quote joins.* line 3"),
+        ('head,relation,tail,id\n007,r0,,"a\n,r1,NA"\n', "line 2: a quote joins"),
     ],
 )
 def test_a_bad_row_is_refused_with_its_line(read, text, cause):

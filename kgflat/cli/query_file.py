@@ -1,6 +1,7 @@
 """Reads a table of queries, in each of which the head, the relation or the tail may be left open."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -27,7 +28,8 @@ def read_queries(path: Path, graph: Graph, options: ReadOptions, time: str | Non
     elif graph.timeline and graph.timeline.undated is not None:
         time = ""
     blanks = {""} if "?" in graph.entities or "?" in graph.relations else {"", "?"}
-    table = _below_header(read_table(path, options, 2), graph, blanks)
+    known = chain(graph.entities, graph.entity_names, graph.relations, graph.relation_names)
+    table = _below_header(read_table(path, options, 2, known), graph, blanks)
     if not len(table):
         raise KGFlatError(f"{path} holds no queries")
     if table.labels is None and not any(is_filled(column).any() for column in table.columns[1:]):

@@ -175,11 +175,31 @@ def test_a_year_of_two_digits_needs_its_century(load):
     assert times == ["2020-02-01", "1968-05-13", "", "2014-05-13"]
 
 
-def test_two_stray_quotes_join_no_rows(load):
-    text = 'a,r,"Heroes\nb,r,c\nc,r,12"\n'
+@pytest.mark.parametrize("time", ["", ",2014-05-13"])
+def test_two_stray_quotes_join_no_rows(load, time):
+    text = f'a,r,"Heroes\nb,r,c{time}\nc,r,12"\n'
     with pytest.raises(KGFlatError, match=r"line 1: .*up to line 3.*`quotes`"):
         load(text)
     assert len(load(text, quotes=False).train) == 3
+
+
+@pytest.mark.parametrize("option", ["names", "descriptions"])
+@pytest.mark.parametrize(
+    "text", ['e1,"Heroes\ne2,12"', 'id;text\ne1; "Heroes\n\ne2; 12"', 'e1,"Heroes\nother,Low\nanother,12"']
+)
+def test_two_stray_quotes_join_no_rows_of_a_side_file(load, tmp_path, option, text):
+    (side := tmp_path / "side.csv").write_text(text)
+    with pytest.raises(KGFlatError, match=r"side\.csv, line \d: a quote joins.*`quotes`"):
+        load(lines(), **{option: side})
+    graph = load(lines(), quotes=False, **{option: side})
+    assert getattr(graph, f"entity_{option}")[1] == '"Heroes'
+
+
+@pytest.mark.parametrize("text", ["Capital of\nPeru, on the coast", "Home to\n1,000 people", "Tags\nold,big"])
+def test_a_description_of_several_lines_is_no_pair_of_stray_quotes(tmp_path, text):
+    (side := tmp_path / "side.csv").write_text(f'Lima,"{text}"\n')
+    graph = load_graph([("Lima", "in", "Peru"), ("1", "in", "Peru")], descriptions=side)
+    assert graph.entity_descriptions == ("", text, "")
 
 
 def test_listed_ids_are_unquoted_as_the_facts_are(make_folder):

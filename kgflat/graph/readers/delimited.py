@@ -7,9 +7,10 @@ do alone: `polars.read_csv` tells no line numbers and takes no stray quotes, and
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import polars as pl
@@ -25,15 +26,15 @@ _AS_CHARACTERS = f"if quotes are ordinary characters, {set_option('quotes', 'fal
 _QUOTED_CELL = r'^"(?:[^"]|"")*"$'
 
 
-def read_delimited(path: Path, options: ReadOptions, least_width: int) -> Table:
-    """Every row that has a value, titles and header included."""
+def read_delimited(path: Path, options: ReadOptions, least_width: int, known: Iterable[str]) -> Table:
+    """Every row that has a value, titles and header included. `known` are ids with which a row may start."""
     lines = read_lines(path, keep_blank=True)
     hint = _EXCEL_HINT.fullmatch(lines.columns[0][0]) if len(lines) else None
     lines = lines.from_row(1) if hint else lines
     with _long_cells():
         separator = options.delimiter or (hint and hint[1]) or _find_separator(lines, least_width)
         has_quotes = options.quotes and lines.columns[0].str.contains('"', literal=True).any()
-        records, is_rest = _quoted_records(lines, separator) if has_quotes else ({}, None)
+        records, is_rest = _quoted_records(lines, separator, known) if has_quotes else ({}, None)
     if separator == " ":
         lines = replace(lines, columns=[lines.columns[0].str.strip_chars().str.replace_all(" +", " ")])
     sample = _sample(lines)
@@ -96,7 +97,9 @@ def _find_separator(lines: Table, least_width: int) -> str:
     return min(best, key="\n".join(sample).find)  # in a file of texts, it follows the id
 
 
-def _quoted_records(lines: Table, separator: str) -> tuple[dict[int, list[str]], pl.Series]:
+def _quoted_records(
+    lines: Table, separator: str, known: Iterable[str]
+) -> tuple[dict[int, list[str]], pl.Series]:
     """The cells of each row that cannot be cut at every separator, and which lines continue such a row."""
     (texts,) = lines.columns
     mark = rf"\x{{{ord(separator):x}}}"
@@ -106,6 +109,7 @@ def _quoted_records(lines: Table, separator: str) -> tuple[dict[int, list[str]],
         is_plain = ~texts.str.contains('"', literal=True)
     records: dict[int, list[str]] = {}
     rest: list[int] = []
+    ids = cache(lambda: set(known))  # few files need them
     for row in (~is_plain).arg_true():
         if rest and row <= rest[-1]:
             continue
@@ -122,12 +126,7 @@ def _quoted_records(lines: Table, separator: str) -> tuple[dict[int, list[str]],
             ) from None
         if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
             continue  # two stray quotes, with whole rows between them
-        spanned = (
-            [line for line in texts.slice(row, reader.line_num) if line.strip()]
-            if reader.line_num > 1
-            else []
-        )
-        if len(cells) > 2 and {line.count(separator) + 1 for line in spanned} == {len(cells)}:
+        if reader.line_num > 1 and _are_rows(texts.slice(row, reader.line_num), len(cells), separator, ids):
             raise lines.error(
                 row,
                 f"a quote joins this and what look like further rows, up to line"
@@ -136,6 +135,25 @@ def _quoted_records(lines: Table, separator: str) -> tuple[dict[int, list[str]],
         records[row] = [cell.strip() for cell in cells]
         rest += range(row + 1, row + reader.line_num)
     return records, pl.repeat(False, len(texts), eager=True).scatter(rest, True)
+
+
+def _are_rows(spanned: Iterable[str], width: int, separator: str, ids: Callable[[], set[str]]) -> bool:
+    """Whether the lines of a record of `width` cells are rows between two stray quotes, and not one text."""
+    first, *others = lines = [line for line in spanned if line.strip()]
+    widths = {width, *(line.count(separator) + 1 for line in lines)}
+    if len(widths) == 1 and width > 2:
+        return True
+    # Two cells are no proof: prose has commas too. But a space follows those, or they stand in a number.
+    mark = re.escape(separator)
+    prose = rf"^\d+{mark}\d" if f'{separator} "' in first else rf"^\d+{mark}\d|{mark} "
+    rows = [line.split(separator) for line in others if separator in line and not re.search(prose, line)]
+    if len(rows) == len(others) and (widths == {3, 4} or (widths == {2} and len(rows) > 1)):
+        return True  # facts may lack their time
+    return any(_first_value(row) in ids() for row in rows)
+
+
+def _first_value(cells: Sequence[str]) -> str:
+    return next(filter(None, (cell.strip(' "?') for cell in cells)), "")
 
 
 def unquoted(column: pl.Series) -> pl.Series:

@@ -1,6 +1,6 @@
 """A file of facts in any format, or a folder of such files with KG-BERT's optional id lists and texts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,12 +56,13 @@ def _suffix(path: Path) -> str:
     return suffix
 
 
-def read_table(path: Path, options: ReadOptions, least_width: int) -> Table:
+def read_table(path: Path, options: ReadOptions, least_width: int, known: Iterable[str] = ()) -> Table:
+    """`known` are ids with which a row may start, by which stray quotes are noticed."""
     if _suffix(path) in _JSON_LINES:
         return read_json_lines(path).without_empty_rows()
     if _suffix(path) in _PARQUET:
         return read_parquet(path).without_empty_rows()
-    return read_delimited(path, options, least_width)
+    return read_delimited(path, options, least_width, known)
 
 
 def read_file(path: Path, options: ReadOptions) -> Graph:
@@ -127,10 +128,9 @@ def _listed(path: Path, options: ReadOptions) -> Vocabulary | None:
 
 
 def with_side_file(graph: Graph, field: TextField, path: Path, options: ReadOptions) -> Graph:
-    table = (
-        mapping_table(read_text(path), f"{path}, entry", graph, field) if _suffix(path) == ".json" else None
-    )
-    return with_side_table(graph, field, table or read_table(path, replace(options, separator=None), 2))
+    ids = graph.relations if field == "relation_names" else graph.entities
+    table = mapping_table(read_text(path), f"{path}, entry", ids) if _suffix(path) == ".json" else None
+    return with_side_table(graph, field, table or read_table(path, replace(options, separator=None), 2, ids))
 
 
 def with_folder_texts(graph: Graph, folder: Path, options: ReadOptions) -> Graph:

@@ -45,7 +45,7 @@ def with_names_beside(graph: Graph, names: Sequence[tuple[int, Table]]) -> Graph
     return graph
 
 
-def mapping_table(text: str, place: str, graph: Graph, field: TextField) -> Table | None:
+def mapping_table(text: str, place: str, known: Sequence[str]) -> Table | None:
     """The rows of a JSON object from ids to texts. None for any other text."""
     try:
         pairs = json.loads(text, object_pairs_hook=tuple, parse_float=str, parse_int=str)
@@ -54,7 +54,7 @@ def mapping_table(text: str, place: str, graph: Graph, field: TextField) -> Tabl
     if not isinstance(pairs, tuple) or _is_header([key for key, _ in pairs]):
         return None
     ids, texts = (text_column(pair[side] for pair in pairs) for side in (0, 1))
-    is_of_ids = ids.str.normalize("NFC").is_in(_keys(graph, field).implode()).any()
+    is_of_ids = ids.str.normalize("NFC").is_in(pl.Series(known).str.normalize("NFC").implode()).any()
     return Table.of(place, [ids, texts], ["id", "text"]) if is_of_ids else None
 
 
