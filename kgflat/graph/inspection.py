@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from kgflat.graph.graph import SPLITS, Facts, Graph
+from kgflat.graph.overlap import describe_overlap
+from kgflat.graph.queries import distinct
 from kgflat.tables import align, printable
 
 _CARDINALITIES = ("1-1", "1-N", "N-1", "N-N")
@@ -26,8 +28,6 @@ _OVERLAP_LABELS = {
 
 def inspect_graph(graph: Graph) -> dict[str, Any]:
     """Sizes, relation cardinalities, shared names and overlap between splits, ready for JSON."""
-    from kgflat.graph.overlap import describe_overlap  # which imports polars
-
     overlap = describe_overlap(graph)
     relations = _describe_relations(graph)
     cardinalities = Counter(relation["cardinality"] for relation in relations)
@@ -66,15 +66,15 @@ def _describe_times(graph: Graph) -> dict[str, Any] | None:
 
 def _describe_relations(graph: Graph) -> list[dict[str, Any]]:
     """Cardinalities count the distinct triples of all splits, whatever their times."""
-    from kgflat.graph.overlap import count_distinct
-
     facts = _all_facts(graph)
 
     def count_relations(relations: Facts) -> list[int]:
         counts: list[int] = np.bincount(relations, minlength=len(graph.relations)).tolist()
         return counts
 
-    pairs, heads, tails = (count_distinct(facts, ends, len(graph.relations)) for ends in ([0, 2], [0], [2]))
+    pairs, heads, tails = (
+        count_relations(distinct(facts[:, columns])[:, 0]) for columns in ([1, 0, 2], [1, 0], [1, 2])
+    )
     sizes = {split: count_relations(graph.split(split)[:, 1]) for split in SPLITS}
     described = []
     for index, relation in enumerate(graph.relations):

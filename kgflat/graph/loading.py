@@ -72,7 +72,7 @@ def load_graph(source: GraphSource, **options: Any) -> Graph:
 
         graph = split_graph(graph, kind, settings)
     if origin != "known":
-        from kgflat.graph.overlap import tell_of_flaws
+        from kgflat.graph.flaws import tell_of_flaws
 
         tell_of_flaws(graph, may_leak=not kind)
     return graph

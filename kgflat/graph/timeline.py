@@ -44,16 +44,13 @@ class Timeline:
 
     @classmethod
     def for_time(cls, time: Time) -> "Timeline":
-        """The timeline of a graph whose times are written like this one."""
+        """The timeline of a graph whose times are written like this one. Any other spelling is a date's."""
         for form in _EXAMPLES:
             with suppress(KGFlatError):
                 timeline = cls(form)
                 timeline.parse(time)
                 return timeline
-        raise KGFlatError(
-            f"{str(time)!r} is not a time: a fourth column must hold"
-            f" {_EXAMPLES['date']} or {_EXAMPLES['integer']}"
-        )
+        return cls("date")
 
     def tick_at(self, moment: _Numbers) -> _Numbers:
         return moment if self.undated is None else moment - (moment <= self.undated)

@@ -21,21 +21,9 @@ _PARQUET = (".parquet", ".pq")
 _RDF = (".nt", ".ttl", ".n3")
 _SUFFIXES = (".tsv", ".txt", ".csv", *_JSON_LINES, *_PARQUET, *_RDF)
 _UNREADABLE = (
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".zip",
-    ".tar",
-    ".tgz",
-    ".bz2",
-    ".xz",
-    ".zst",
-    ".rdf",
-    ".owl",
-    ".xml",
-    ".nq",
-    ".trig",
-    ".jsonld",
+    *(".xlsx", ".xls", ".ods"),
+    *(".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst"),
+    *(".rdf", ".owl", ".xml", ".nq", ".trig", ".jsonld"),
 )
 _SPLIT_STEMS = {"train": ("train",), "valid": ("valid", "dev", "val", "validation"), "test": ("test",)}
 _TEXT_STEMS: dict[TextField, str] = {

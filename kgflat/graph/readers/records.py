@@ -1,10 +1,9 @@
 """Tables whose cells have types: JSON lines, Parquet, DataFrames and Python's own values."""
 
 import io
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,9 @@ import polars as pl
 
 from kgflat.errors import KGFlatError, first_line
 from kgflat.graph.limits import LIMITS, require_within
-from kgflat.graph.readers.table import Table, excerpt, opened, read_lines
+from kgflat.graph.readers.json_lines import json_records
+from kgflat.graph.readers.opening import opened
+from kgflat.graph.readers.table import Table, excerpt, read_lines
 
 # Stands for a list or an object. That is a mistake only in a column that is used.
 NESTED = "\0nested"
@@ -58,27 +59,14 @@ def columns_of(rows: Sequence[Any], where: object) -> tuple[list[pl.Series], lis
 
 def read_json_lines(path: Path) -> Table:
     lines = read_lines(path)
-    # Ids such as 1.10 and 1e5 stay as they were written.
-    decode = json.JSONDecoder(parse_float=str, parse_int=str).decode
-    frames, kind = [], None
-    for start in range(0, len(lines), _BATCH_ROWS):
-        records = []
-        for row, line in enumerate(lines.columns[0].slice(start, _BATCH_ROWS).to_list(), start):
-            try:
-                records.append(decode(line))
-            except (json.JSONDecodeError, RecursionError):
-                records.append(None)
-            kind = kind or type(records[0])
-            if kind not in (dict, list) or not isinstance(records[-1], kind):
-                raise lines.error(row, f"expected one JSON object a line, but found {excerpt(line)}")
-            if kind is list and any(isinstance(value, list | dict) for value in records[-1][:1]):
-                raise lines.error(row, "expected one JSON object a line, but found an array of records")
-        columns, keys = columns_of(records, path)
+    records, frames, keys = json_records(lines, (dict, list)), [], None
+    while batch := list(islice(records, _BATCH_ROWS)):
+        columns, keys = columns_of(batch, path)
         frames.append(pl.DataFrame(dict(zip(keys or map(str, range(len(columns))), columns, strict=True))))
     frame = pl.concat(frames or [pl.DataFrame()], how="diagonal")
     if len(frame) != len(lines):
         raise lines.error(0, "the records are empty")
-    if kind is dict:
+    if keys is not None:
         return replace(lines, columns=frame.fill_null("").get_columns(), labels=frame.columns)
     return replace(lines, columns=frame.get_columns())
 

@@ -89,9 +89,7 @@ class _Times:
 
     def parse(self, day_first: bool | None) -> tuple[Timeline, list[int]]:
         """The first time decides the form."""
-        timeline = Timeline("date")
-        with suppress(KGFlatError):
-            timeline = Timeline.for_time(self.texts[0])
+        timeline = Timeline.for_time(self.texts[0])
         if day_first is None and timeline.form != "integer":
             day_first = self._find_order()
         ticks = []

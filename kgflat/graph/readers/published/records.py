@@ -11,6 +11,7 @@ import numpy as np
 from kgflat.errors import KGFlatError
 from kgflat.graph.edits import NO_ANSWER, Task
 from kgflat.graph.graph import Graph
+from kgflat.graph.readers.json_lines import json_records
 from kgflat.graph.readers.table import Table, excerpt, read_lines
 
 EDIT_FILES = {"train": "train.jsonl", "valid": "dev.jsonl", "test": "test.jsonl"}
@@ -34,9 +35,9 @@ class _Ids:
 
     def index(self, value: object) -> int:
         """Of an id, or else of a name that only one id has."""
-        if isinstance(value, bool) or not isinstance(value, str | int):
+        if not isinstance(value, str):
             raise KGFlatError(f"expected an id, but found {_shown(value)}")
-        id_ = str(value).strip()
+        id_ = value.strip()
         if id_ not in self.indices and id_ not in self._names:
             if id_ not in self._id_by_name:
                 raise KGFlatError(f"{excerpt(id_)} is neither an id nor a unique name in {self._files}")
@@ -166,19 +167,8 @@ def _read_texts(path: Path, width: int = 2) -> dict[str, str]:
 
 
 def _read_records(path: Path) -> tuple[Table, list[dict[str, Any]]]:
-    lines, records = read_lines(path), []
-    for row, line in enumerate(lines.columns[0]):
-        try:
-            record = json.loads(line)
-        except (RecursionError, ValueError) as error:
-            cause = (
-                f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too big"
-            )
-            raise lines.error(row, f"expected one JSON object a line ({cause}): {excerpt(line)}") from None
-        if not isinstance(record, dict):
-            raise lines.error(row, f"expected one JSON object a line, but found {excerpt(line)}")
-        records.append(record)
-    return lines, records
+    lines = read_lines(path)
+    return lines, list(json_records(lines))
 
 
 def _encode(lines: Table, records: list[dict[str, Any]], key: str, texts: Texts) -> np.ndarray:
