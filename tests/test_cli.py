@@ -84,7 +84,7 @@ def test_suggest_prints_or_writes_what_python_gives(run, world_run, tmp_path):
     assert f"({found[0].head}, neighbour, {found[0].tail})" in run(command)[1].splitlines()[1]
     assert run(f"{command} --out facts.jsonl")[1] == "Wrote 3 rows to facts.jsonl\n"
     written = [json.loads(line) for line in (tmp_path / "facts.jsonl").read_text().splitlines()]
-    assert written == [each._asdict() for each in found]
+    assert written == [each._asdict() | {"exact": True} for each in found]
 
 
 def test_inspect_has_every_reading_option(run, tmp_path, capsys):
@@ -135,7 +135,7 @@ def test_inspect_takes_a_graph_or_a_run(run):
         ("predict --run {run} --queries missing.csv --out new.csv", "missing.csv"),
         ("predict --run {run} --queries empty.tsv --head Peru", "either --queries"),
         ("inspect world --day-first maybe", "true or false"),
-        ("inspect world --split thirds", "hash, time, none"),
+        ("inspect world --split thirds", "hash, unordered, time, none"),
         ("suggest --run {run} --out new/facts.csv", "no folder new"),
         ("suggest --run {run} --relations neigbour", "neighbour"),
         ("suggest --run {run} -k 0", "k must be at least 1"),

@@ -52,7 +52,7 @@ def test_suggestions_and_written_rows_say_so_too(build, tmp_path, monkeypatch, c
     monkeypatch.chdir(tmp_path)
     model, exact = build(search=search), search == Search()
     model.save("run")
-    found = model.suggest(2, max_queries=10)
+    found = model.suggest(2, max_queries=60)
     assert (found.exact, "Not exact" not in found._repr_html_()) == (exact, exact)
     assert ("not exact" in caplog.text) == bool(search.node_budget)
 
@@ -60,7 +60,7 @@ def test_suggestions_and_written_rows_say_so_too(build, tmp_path, monkeypatch, c
     (tmp_path / "q.csv").write_text("".join(f"{head},r0\n" for head, *_ in queries) + "e0,r0,e1")
     marks = [answers.exact for answers in model.predict_batch(queries, k=2, include_known=False)]
     for command, expected in (
-        ("suggest --max-queries 10", [exact] * 2),
+        ("suggest --max-queries 60", [exact] * 2),
         ("predict --queries q.csv --exclude-known", [mark for mark in marks for _ in range(2)] + [True]),
     ):
         printed = []

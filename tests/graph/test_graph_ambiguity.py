@@ -123,7 +123,7 @@ def test_a_rare_first_fact_is_a_fact(load, first, rest):
 
 def test_each_file_of_a_folder_has_its_header_checked(make_folder):
     header, few = "drug,does,gene\n", lines(facts=FACTS[:2])
-    with pytest.raises(KGFlatError, match=r"test\.csv, line 1: .*as in a header"):
+    with pytest.raises(KGFlatError, match=r"test\.csv, line 1: .*names of columns"):
         load_graph(make_folder({"train.csv": lines(), "test.csv": header + few}, "test"))
     with pytest.raises(KGFlatError, match=r"test\.csv: .*'e0, r0, e0' its header"):
         load_graph(make_folder({"train.csv": header + lines(), "test.csv": few}, "train"), header=1)

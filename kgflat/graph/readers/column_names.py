@@ -74,9 +74,9 @@ def is_column_word(name: str) -> bool:
 
 
 def kind_of_end(name: str) -> str:
-    """What a column of this name would hold, as "person" for `Person_1`; or "" if it is no word."""
+    """What a column of this name would hold, as "person" for `Person_1`; or "" unless it is a word or two."""
     kind = _MARKS.sub("", name.lower())
-    return kind if re.fullmatch(r"[^\W\d]+(?:[ -][^\W\d]+)*", kind) and len(kind.encode()) > 2 else ""
+    return kind if re.fullmatch(r"[^\W\d]+(?:[ -][^\W\d]+)?", kind) and len(kind.encode()) > 2 else ""
 
 
 def names_a_kind(word: str) -> bool:

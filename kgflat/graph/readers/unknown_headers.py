@@ -66,14 +66,17 @@ def _ends_name_columns(
     head, tail = kinds = list(map(kind_of_end, names))
     if not all(kinds):
         return False
+    are_kinds = all(map(names_a_kind, kinds))
+    if are_kinds and not is_used and not any(name[-1].isdecimal() for name in names):
+        return True
     if head == tail:
         if names[0] != names[1]:  # person1 and person2, unless there is a person3
             is_sibling = (column.str.to_lowercase().str.starts_with(head) for column in below)
             return len(lone) == 2 and not any(each.any() for each in is_sibling)
         loops_are_rare = (below[0] == below[1]).sum() < _RARE_SHARE * len(below[0])
-        return names_a_kind(head) + bool(lone) + loops_are_rare > 1
+        return are_kinds + bool(lone) + loops_are_rare > 1
     is_odd = [name in lone and _is_unlike(name, column) for name, column in zip(names, below, strict=True)]
-    if all(map(names_a_kind, kinds)) and (not is_used or any(is_odd)):
+    if are_kinds and any(is_odd):
         return True
     return len(lone) == 2 and all(odd or names_a_kind(kind) for odd, kind in zip(is_odd, kinds, strict=True))
 
