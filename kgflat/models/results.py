@@ -38,7 +38,7 @@ class Suggestion(NamedTuple):
     score: float  # higher is likelier, whatever the relation; it is no calibrated probability
 
 
-Result = TypeVar("Result", Prediction, RelationPrediction, Suggestion)
+Result = TypeVar("Result", bound=Prediction | RelationPrediction | Suggestion)
 
 
 class Results(list[Result]):

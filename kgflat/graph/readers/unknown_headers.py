@@ -67,7 +67,8 @@ def _ends_name_columns(
     if not all(kinds):
         return False
     are_kinds = all(map(names_a_kind, kinds))
-    if are_kinds and not is_used and not any(name[-1].isdecimal() for name in names):
+    is_numbered = any(name[-1].isdecimal() for name in names)  # as the ids of toy graphs are
+    if are_kinds and not is_used and not is_numbered:
         return True
     if head == tail:
         if names[0] != names[1]:  # person1 and person2, unless there is a person3
