@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 RUN := runs/quickstart
 
-.PHONY: install test acceptance lint quickstart
+.PHONY: install test acceptance docs lint quickstart
 
 install: $(INSTALLED)
 
@@ -16,9 +16,13 @@ $(INSTALLED): setup.cfg constraints.txt
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-# Drives the web page in Chromium, and installs the package into a clean environment, which needs PyPI.
+# Drives the web page and the manual's site in Chromium, and installs the package into a clean environment, which needs PyPI.
 acceptance: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile acceptance
+
+# Writes site/. A broken link or anchor fails it.
+docs: $(INSTALLED)
+	$(BIN)/zensical build --clean --strict
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

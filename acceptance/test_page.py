@@ -1,7 +1,6 @@
 """Drives `kgeditor demo` in headless Chromium."""
 
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from urllib.parse import quote
 
 import pytest
 import torch
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from tiny import save_backbone
 
 import kgeditor
@@ -19,14 +18,6 @@ import kgflat
 from kgflat.models import Seq2SeqConfig, Seq2SeqPredictor
 
 MARKUP = "<img src=x onerror=alert(1)> **bold** {{7}} ${7} @children $x$"
-QUIET_BROWSER = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 expect.set_options(timeout=60_000)
 
 
@@ -58,16 +49,6 @@ def serving(run, *options):
 def address(run):
     with serving(run) as address:
         yield address
-
-
-@pytest.fixture(scope="module")
-def browser():
-    executable = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
-    assert executable, "install Chromium, as .ci/run does"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable, args=QUIET_BROWSER)
 
 
 @pytest.fixture

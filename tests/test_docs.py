@@ -15,9 +15,17 @@ from kgflat import load_graph
 from kgflat.training import FitCommand
 
 ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"(?:`(\w+\.py)`:\n\n)?```(python|sh)\n(.*?)```", re.DOTALL)
 PAGES = [
-    path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in path.read_text()
+    path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(path.read_text())
 ]
+
+
+@pytest.mark.parametrize("package", ["kgflat", "kgflat.graph", "kgflat.metrics", "kgflat.models", "kgeditor"])
+def test_the_reference_lists_every_public_name(package):
+    pages = "".join(path.read_text() for path in ROOT.glob("docs/api/*.md"))
+    listed = set(re.findall(r"^::: [\w.]+\.(\w+)$", pages, re.MULTILINE))
+    assert set(importlib.import_module(package).__all__) - listed == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
@@ -56,8 +64,7 @@ def test_examples_run(page, backbone, tmp_path, monkeypatch):
 
     names = {}
     monkeypatch.syspath_prepend(tmp_path)
-    blocks = re.findall(r"(?:`(\w+\.py)`:\n\n)?```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL)
-    for module, language, block in blocks:
+    for module, language, block in BLOCK.findall(page.read_text()):
         if module:
             assert block.count("\n") < 40
             Path(module).write_text(block)
