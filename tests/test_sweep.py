@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -148,6 +149,21 @@ def test_a_model_that_was_being_replaced_at_a_kill_is_not_trusted(made_up):
     assert sweep(COMPLETION | {"fit.model.dropout": 0.1}) == 130
     made_up.before, made_up.calls = lambda command: None, []
     assert (sweep(COMPLETION | {"score.limit": 5}), made_up.taken()) == (0, "fit test")
+
+
+def test_a_model_that_was_replaced_by_hand_is_not_trusted(made_up):
+    assert (sweep(COMPLETION), made_up.taken()) == (0, "fit test")
+    (OUT / "models/world/default+seed=0/config.yaml").write_text("seed_everything: 5")
+    assert (sweep(COMPLETION | {"score.limit": 5}), made_up.taken()) == (0, "fit test")
+
+
+def test_trials_that_release_0_3_0_stored_are_not_run_again(made_up):
+    stored = ROOT / "tests" / "fixtures" / "sweep-format-1"
+    shutil.copytree(stored, OUT)
+    content = (stored / "sweep.yaml").read_text()
+    assert (sweep(content), made_up.taken()) == (0, "")
+    assert (OUT / "results.csv").read_text() == (stored / "results.csv").read_text()
+    assert (sweep(content + "score.seed: 1"), made_up.taken()) == (0, "test")
 
 
 def test_a_failure_is_reported_and_tried_again_and_stops_nothing_else(made_up, capsys):

@@ -44,9 +44,9 @@ def trial_rows(results: Results) -> list[Row]:
     rows = []
     for (trial, result), labels in zip(results, _labels(results), strict=True):
         row = {"trial": trial.name, **labels, "seed": trial.seed, "status": status(result)}
-        found = (
-            {} if result is None else {"error": result["error"]} if "error" in result else measured(result)
-        )
+        found: Row = {}
+        if result is not None:
+            found = {"error": result["error"]} if "error" in result else measured(result)
         rows.append(row | {key: value for key, value in found.items() if key not in row})
     return rows
 

@@ -60,14 +60,15 @@ class Runner:
         return self._out / "trials" / f"{trial.name}.{suffix}"
 
     def _make(self, step: Step, log: Path) -> Record:
-        if (record := read_record(step.folder / _MADE, step.key)) is not None:
+        record = read_record(step.folder / _MADE, step.key)
+        # Somebody may have trained another model into the folder since.
+        if record is not None and record["config"] == _read_config(step.folder):
             return record
         # An interrupted `fit` leaves a model too, which must not pass for the one that it replaced.
         (step.folder / _MADE).unlink(missing_ok=True)
         earlier = set(step.folder.glob(_CURVES))
         record = self._execute(step, log)
-        config = step.folder / "config.yaml"
-        record["config"] = yaml.safe_load(config.read_bytes()) if config.exists() else {}
+        record["config"] = _read_config(step.folder)
         logs = sorted(set(step.folder.glob(_CURVES)) - earlier)
         record["curves"] = [row for path in logs for row in _read_curves(path)]
         write_record(step.folder / _MADE, step.key, record)
@@ -95,6 +96,11 @@ class Runner:
             cause = said[-1].removeprefix(f"{command[0]}: ") if said else f"exit status {status}"
         self._failures[step.key] = f"{title}: {cause}"
         raise _StepError(self._failures[step.key])
+
+
+def _read_config(folder: Path) -> Record:
+    path = folder / "config.yaml"
+    return yaml.safe_load(path.read_bytes()) if path.exists() else {}
 
 
 def _read_curves(path: Path) -> list[dict[str, float]]:
