@@ -1,70 +1,98 @@
 """Asks a model whether edits are possible, and afterwards whether they took."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
 from kgeditor.log import Check, Edit
-from kgflat.evaluation import rank_examples, usual_cap
+from kgflat.evaluation import usual_cap
 from kgflat.graph.queries import DIRECTIONS, Examples, among, examples_of
 from kgflat.models.editable import EditablePredictor
 
 _TOP = 10  # a removed answer must leave it, and one that is replaced must be in it or be known
 
 
-def filtered_ranks(model: EditablePredictor, verdicts: np.ndarray) -> np.ndarray:
-    """`[directions, verdicts]`, filtered by the facts that the model knows now."""
-    ranks = rank_examples(model, examples_of(verdicts[:, :4]), model.known, usual_cap(model))
-    return ranks.numpy().reshape(2, -1)
+class Ranks(NamedTuple):
+    """Both are `[directions, verdicts]`."""
+
+    worst: np.ndarray
+    exact: np.ndarray  # false where the node budget ran out, so that the rank may be better
+
+
+def filtered_ranks(model: EditablePredictor, verdicts: np.ndarray) -> Ranks:
+    """Filtered by the facts that the model knows now."""
+    examples, cap = Examples.group(examples_of(verdicts[:, :4])), usual_cap(model)
+    worst, exact = np.empty(len(examples), dtype=np.int64), np.empty(len(examples), dtype=bool)
+    with model.answering():
+        for batch in examples.batches(model.batch_size(cap)):
+            found, cut_short = model.budgeted_ranks(
+                batch, model.tensor(~model.known.mask(batch.queries)), cap
+            )
+            worst[batch.source_rows], exact[batch.source_rows] = found.cpu(), ~cut_short.cpu()
+    return Ranks(worst.reshape(2, -1), exact.reshape(2, -1))
 
 
 def require_old_answers(
-    model: EditablePredictor,
-    edits: Sequence[Edit],
-    verdicts: np.ndarray,
-    owners: np.ndarray,
-    ranks: np.ndarray,
+    model: EditablePredictor, edits: Sequence[Edit], verdicts: np.ndarray, owners: np.ndarray, ranks: Ranks
 ) -> None:
     """A `replace` of an answer that the model does not give is most likely a slip, unless it is replayed."""
     for row, index in enumerate(owners):
         edit = edits[index]
         is_old = edit.op == "replace" and edit.made is None and not verdicts[row, 4]
-        if is_old and ranks[int(edit.head is None), row] > min(_TOP, usual_cap(model)):
-            example = examples_of(verdicts[row, None, :4])[:1]
-            if not model.known.mask(example[:, :3])[0, example[0, 3]]:
-                (best,) = model.predict(edit.head, edit.relation, edit.tail, time=edit.time, k=1)
-                raise edit.error(
-                    f"cannot {edit}: {edit.old!r} is neither a known answer nor in the top {_TOP}, and the"
-                    f" best answer is {best.entity!r}; use add to give a further answer"
-                )
+        is_far = ranks.worst[int(edit.head is None), row] > min(_TOP, usual_cap(model))
+        if not (is_old and is_far) or model.are_known(verdicts[row, None, :4])[0]:
+            continue
+        ask = partial(model.predict, edit.head, edit.relation, edit.tail, time=edit.time)
+        is_exact = ranks.exact[int(edit.head is None), row]
+        if is_exact or edit.old not in (each.entity for each in ask(k=_TOP, include_known=False)):
+            top = f"the top {_TOP}" + " that the node budget could find" * (not is_exact)
+            raise edit.error(
+                f"cannot {edit}: {edit.old!r} is neither a known answer nor in {top}, and the best answer"
+                f" is {ask(k=1)[0].entity!r}; use add to give a further answer"
+            )
 
 
 def checked(
-    model: EditablePredictor, edits: Sequence[Edit], verdicts: np.ndarray, before: np.ndarray
+    model: EditablePredictor, edits: Sequence[Edit], verdicts: np.ndarray, before: Ranks
 ) -> list[tuple[Check, ...]]:
-    """Each edit's checks. An added answer must be first, and a removed one out of the top ten."""
-    after, cap = filtered_ranks(model, verdicts), usual_cap(model)
-    passed = np.where(verdicts[:, 4] == 1, after == 1, after > min(_TOP, cap))
-    for direction, row in zip(*np.nonzero(~passed & (verdicts[:, 4] == 0)), strict=True):
-        passed[direction, row] = _is_last(model, examples_of(verdicts[row, None, :4])[direction])
-    checks, row = [], 0
-    for edit in edits:
-        own = []
-        for fact, holds in edit.verdicts():
-            for side, direction in enumerate(DIRECTIONS):
-                ranks = (None if rank > cap else int(rank) for rank in (before[side, row], after[side, row]))
-                own.append(Check(fact, direction, holds, next(ranks), next(ranks), bool(passed[side, row])))
-            row += 1
-        checks.append(tuple(own))
-    return checks
+    """Each edit's checks. An added answer must surely be first, and a removed one out of the top ten."""
+    cap = usual_cap(model)
+    after, is_added = filtered_ranks(model, verdicts), verdicts[:, 4] == 1
+    passed = np.where(is_added, after.worst == 1, after.exact & (after.worst > min(_TOP, cap)))
+    for side, row in zip(*np.nonzero(~passed & ~is_added), strict=True):
+        passed[side, row] = _is_behind(model, examples_of(verdicts[row, None, :4])[side])
+
+    def check(fact: tuple[str, ...], side: int, row: int) -> Check:
+        old, new = (
+            int(rank) if (rank := ranks.worst[side, row]) <= cap else None for ranks in (before, after)
+        )
+        exact = bool(before.exact[side, row] and after.exact[side, row])
+        return Check(fact, DIRECTIONS[side], bool(is_added[row]), old, new, bool(passed[side, row]), exact)
+
+    rows = count()
+    return [
+        tuple(
+            check(fact, side, row)
+            for (fact, _), row in zip(edit.verdicts(), rows, strict=False)
+            for side in (0, 1)
+        )
+        for edit in edits
+    ]
 
 
-def _is_last(model: EditablePredictor, example: np.ndarray) -> bool:
-    """With fewer than ten rivals, a removed answer can only fall below all that were not removed."""
+def _is_behind(model: EditablePredictor, example: np.ndarray) -> bool:
+    """Whether ten rivals surely beat a removed answer, or, of fewer, all answers that were not removed."""
     removed, query = examples_of(model.removed), example[None, :3]
-    rivals = np.ones((1, len(model.graph.entities)), dtype=bool)
-    rivals[0, removed[among(removed[:, :3], query), 3]] = False
-    if (rivals & ~model.known.mask(query)).sum() >= _TOP:
-        return False
+    others = np.ones((1, len(model.graph.entities)), dtype=bool)
+    others[0, removed[among(removed[:, :3], query), 3]] = False
+    rivals, cap = ~model.known.mask(query), min(_TOP, usual_cap(model))
+    if (others & rivals).sum() < _TOP:
+        rivals, cap = others, int(others.sum())
     with model.answering():
-        return bool(model.ranks(Examples.singly(example[None]), model.tensor(rivals), None) > rivals.sum())
+        rank, cut_short = model.budgeted_ranks(
+            Examples.singly(example[None]), model.tensor(rivals), cap or None
+        )
+    return bool(rank > cap and not cut_short)

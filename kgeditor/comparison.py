@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kgeditor.extras import require_extra
 from kgeditor.log import Edit
 from kgflat.errors import KGFlatError
+from kgflat.extras import require_extra
 from kgflat.graph import Graph
 from kgflat.graph.queries import DIRECTIONS, among, distinct, examples_of, sample
 from kgflat.models import LinkPredictor, Prediction
@@ -23,16 +23,27 @@ _NEARBY = 24  # queries: half share an entity with the edit, and half its relati
 
 @dataclass(frozen=True)
 class Comparison:
-    """`before` is the model with all its edits but this one. Queries are arguments of `predict`."""
+    """What one edit does, as `Editor.compare` finds it.
+
+    Attributes:
+        query: The edit's, as the arguments of `predict`.
+        before: The answers of the model with all its edits but this one. They are the same candidates as in
+            `after`: the `k` best of either, and then those that the edit names.
+        after: The answers with the edit.
+        nearby: Training queries that share an entity or the relation with the edit.
+        changed: Those of `nearby` whose best answer is another now.
+        exact: False where any of these searches may have missed better answers.
+    """
 
     edit: Edit
     query: dict[str, Any]
-    before: list[Prediction]  # the same candidates as `after`: the best of either, and those that were edited
+    before: list[Prediction]
     after: list[Prediction]
     nearby: list[dict[str, Any]] = field(repr=False)
-    changed: list[dict[str, Any]]  # those of `nearby` whose best answer is another now
+    changed: list[dict[str, Any]]
     graph: Graph = field(repr=False, compare=False)
-    k: int = field(repr=False)  # so many of each list are the true top answers
+    k: int = field(repr=False)
+    exact: bool = True
 
     @property
     def kept(self) -> int:
@@ -58,7 +69,10 @@ class Comparison:
             for rank, (old, new) in enumerate(pairs, start=1)
         ]
         table = html_table(["Rank", "Before", "Probability", "After", "Probability"], rows)
-        return f"{table}<p>{self.kept} of {len(self.nearby)} nearby queries kept their best answer.</p>"
+        doubt = " The search was not exact, so better answers may exist." * (not self.exact)
+        return (
+            f"{table}<p>{self.kept} of {len(self.nearby)} nearby queries kept their best answer.{doubt}</p>"
+        )
 
 
 def compare(
@@ -77,19 +91,18 @@ def compare(
     count = min(_NEARBY, model.batch_size(1))
     nearby = [query_in_ids(graph, row) for row in _nearby(graph, facts, count)]
 
-    def best_nearby() -> list[list[str]]:
-        return [[each.entity for each in answers] for answers in model.predict_batch(nearby, k=1)]
-
     def followed_by(best: list[Prediction], others: list[Prediction]) -> list[Prediction]:
-        rest = {*(each.entity for each in others), *edited} - {each.entity for each in best}
+        rest = (_ids(others) | edited) - _ids(best)
         return best + (model.predict(**query, k=len(rest), candidates=rest) if rest else [])
 
-    edited = [graph.entities[answer] for answer in examples[:, 3]]
-    after, now = model.predict(**query, k=k), best_nearby()
+    edited = {graph.entities[answer] for answer in examples[:, 3]}
+    best, now = model.predict(**query, k=k), model.predict_batch(nearby, k=1)
     with without:
-        before, earlier = followed_by(model.predict(**query, k=k), after), best_nearby()
-    changed = [each for each, old, new in zip(nearby, earlier, now, strict=True) if old != new]
-    return Comparison(edit, query, before, followed_by(after, before), nearby, changed, graph, k)
+        former, earlier = model.predict(**query, k=k), model.predict_batch(nearby, k=1)
+        before = followed_by(former, best)
+    changed = [each for each, old, new in zip(nearby, earlier, now, strict=True) if _ids(old) != _ids(new)]
+    exact = all(found.exact for found in (best, former, *now, *earlier))
+    return Comparison(edit, query, before, followed_by(best, before), nearby, changed, graph, k, exact)
 
 
 def query_in_ids(graph: Graph, row: np.ndarray) -> dict[str, Any]:
@@ -100,6 +113,10 @@ def query_in_ids(graph: Graph, row: np.ndarray) -> dict[str, Any]:
         "relation": graph.relations[directed // 2],
     }
     return query | ({"time": graph.timeline.format(tick)} if graph.timeline else {})
+
+
+def _ids(answers: list[Prediction]) -> set[str]:
+    return {each.entity for each in answers}
 
 
 def _nearby(graph: Graph, facts: np.ndarray, count: int) -> np.ndarray:

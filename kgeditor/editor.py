@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import chain
 from numbers import Integral
 from pathlib import Path
 from threading import RLock
@@ -18,16 +19,17 @@ import kgflat
 from kgeditor import checks
 from kgeditor.comparison import Comparison, compare
 from kgeditor.edit_files import read_edits, write_edits
-from kgeditor.log import Edit, Edits, as_edit
+from kgeditor.log import Edit, Edits, Record, as_edit
 from kgeditor.methods.base import editable
 from kgeditor.resolving import newcomers, resolve, verdicts_of
 from kgeditor.shared_run import SharedRun
 from kgeditor.slots.reviser import Reviser
 from kgflat.errors import KGFlatError
+from kgflat.graph.queries import among
 from kgflat.graph.timeline import Time
 from kgflat.models import LinkPredictor
 
-_BATCH = 256  # edits that are solved and checked together
+_MOST_AT_ONCE = 256  # edits that are solved and checked together
 
 
 class EditFailedError(KGFlatError):
@@ -43,13 +45,19 @@ class Editor:
     """Changes a model in place, by gated slots. `model.save` stores the edits and their log.
 
     Entities and relations are given by id or name. Each operation applies in both directions, is checked, and
-    returns its `Edit`. One that is refused or does not take raises an error, and changes nothing.
+    returns its `Edit`. One that is refused raises `KGFlatError`, and one that does not take raises
+    `EditFailedError`. Neither changes anything. A `note` is kept in the log. A fact's `time` is required on
+    a temporal graph, and the edit holds at that time alone.
+
+    Args:
+        model: A seq2seq or masked model. Its first editor learns its key space, in some seconds.
+        progress: Whether to show progress on standard error.
+        shared: Given by `open`.
     """
 
     def __init__(
         self, model: LinkPredictor, *, progress: bool = True, shared: SharedRun | None = None
     ) -> None:
-        """The first editor of a model learns its key space in some seconds. `open` gives `shared`."""
         self.model = editable(model)
         self._progress, self._lock = progress, RLock()
         self._run = shared
@@ -102,13 +110,13 @@ class Editor:
     def add_entity(
         self, name: str, description: str = "", *, entity: str | None = None, note: str | None = None
     ) -> Edit:
-        """Its id is `entity`, by default the name. It is an unlikely answer until it gets a fact."""
+        """Add an entity, an unlikely answer until it gets a fact. Its id is `entity`, or else its name."""
         return self._one(op="add_entity", name=name, description=description, entity=entity, note=note)
 
     def add_relation(
         self, name: str, description: str = "", *, relation: str | None = None, note: str | None = None
     ) -> Edit:
-        """Its id is `relation`, by default the name. The model reads only the name."""
+        """Add a relation, of which the model reads only the name. Its id is `relation`, or its name."""
         return self._one(op="add_relation", name=name, description=description, relation=relation, note=note)
 
     def apply(
@@ -128,11 +136,14 @@ class Editor:
             model, resolved = self.model, resolve(asked, self.model.graph, self.model.trained_graph)
             entities, relations = newcomers(resolved)
             self._reviser.admit(model.revision.entities + entities, model.revision.relations + relations)
-            done = Edits()
-            hidden = not self._progress or len(resolved) <= _BATCH
+            # Smaller on a large graph, so that what a batch remembers of its queries fits in memory.
+            done, size = Edits(), min(_MOST_AT_ONCE, 2 * model.batch_size(1))
+            hidden = not self._progress or len(resolved) <= size
             with tqdm(desc="Editing", total=len(resolved), unit=" edits", disable=hidden, leave=False) as bar:
-                for batch in _batches(resolved):
-                    done.extend(self._make(batch))
+                for batch in _batches(resolved, size):
+                    # Solving and checking ask the same queries four times, and the model reads them once.
+                    with model.frozen():
+                        done.extend(self._make(batch))
                     bar.update(len(batch))
             if strict and (failed := [edit for edit in done if not edit.took]):
                 raise EditFailedError(failed)
@@ -141,29 +152,25 @@ class Editor:
     def undo(self, *edits: Edit | int | Iterable[Edit | int]) -> list[Edit]:
         """Take edits out of the log, in any order, as if they had never been made. Returns them."""
         with self._transaction():
-            log = self.log
-            by_id = {edit.id: edit for edit in log}
-            given = (
+            groups = (
                 each if isinstance(each, Iterable) and not isinstance(each, str) else [each] for each in edits
             )
-            ids = {_id_in(by_id, edit) for group in given for edit in group}
-            kept, undone = ([edit for edit in log if (edit.id in ids) == gone] for gone in (False, True))
-            _require_unused(undone, kept)
-            self._reviser.admit(*newcomers(kept))
-            self._reviser.settle(verdicts_of(kept, self.model.graph)[0])
-            self.model.revision = self.model.revision.changed(log=tuple(edit.record() for edit in kept))
-            return Edits(undone)
+            undone, kept = _split(self.model.revision.log, chain.from_iterable(groups))
+            with self.model.frozen():
+                self._withdraw(undone, kept)
+            self.model.revision = self.model.revision.changed(log=kept)
+            return undone
 
     def compare(self, edit: Edit | int, *, direction: str | None = None, k: int = 8) -> Comparison:
         """What one edit of the log does: its query's `k` best answers without it and with it.
 
         Args:
+            edit: The edit, or its id.
             direction: The end to ask for, "tail" or "head". By default the one replaced, or else the tail.
         """
-        with self._lock:
-            by_id = {each.id: each for each in self.log}
-            chosen = by_id.pop(_id_in(by_id, edit))
-            return compare(self.model, chosen, self._with_only(list(by_id.values())), direction, k)
+        with self._lock, self.model.frozen():
+            (chosen,), others = _split(self.model.revision.log, [edit])
+            return compare(self.model, chosen, self._without(chosen, others), direction, k)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the log as JSON lines, which `read_edits` reads."""
@@ -173,14 +180,28 @@ class Editor:
         return self.apply([as_edit(arguments)], strict=True)[0]
 
     @contextmanager
-    def _with_only(self, edits: Sequence[Edit]) -> Iterator[None]:
-        """A context in which only these edits decide facts. Nothing is stored, and every newcomer stays."""
+    def _without(self, edit: Edit, others: Sequence[Record]) -> Iterator[None]:
+        """A context in which the model lacks an edit. Nothing is stored."""
         usual = self.model.revision
         try:
-            self._reviser.settle(verdicts_of(edits, self.model.graph)[0])
+            self._withdraw([edit], others)
             yield
         finally:
             self.model.revision = usual
+
+    def _withdraw(self, undone: Sequence[Edit], kept: Sequence[Record]) -> None:
+        """Let the records that are kept decide the facts of these edits, and send their newcomers away."""
+        model, reviser = self.model, self._reviser
+        if not any(newcomers(undone)):
+            facts = verdicts_of(undone, model.graph)[0][:, :4]
+            near = verdicts_of(_about(undone, kept), model.graph)[0]
+            reviser.decide(near[among(near[:, :4], facts)], dropped=facts)
+            return
+        # The later newcomers get other indices, so every edit is read again.
+        others = [Edit(**record) for record in kept]
+        _require_unused(undone, others)
+        reviser.admit(*newcomers(others))
+        reviser.decide(verdicts_of(others, model.graph)[0], dropped=reviser.verdicts[:, :4])
 
     def _make(self, edits: list[Edit]) -> list[Edit]:
         """Apply edits that name no fact twice, and roll back those that fail their checks."""
@@ -188,15 +209,13 @@ class Editor:
         verdicts, owners = verdicts_of(edits, model.graph)
         before = checks.filtered_ranks(model, verdicts)
         checks.require_old_answers(model, edits, verdicts, owners, before)
-        self._reviser.settle(np.concatenate([standing, verdicts]))
+        self._reviser.decide(verdicts)
         found = checks.checked(model, edits, verdicts, before)
         took = np.array([all(check.passed for check in own) for own in found])
         if not took.all():
-            self._reviser.settle(np.concatenate([standing, verdicts[took[owners]]]))
-        ids, now = (
-            (model.revision.last_id + took.cumsum()).tolist(),
-            datetime.now(UTC).isoformat(timespec="seconds"),
-        )
+            self._reviser.decide(np.concatenate([standing, verdicts[took[owners]]]), dropped=verdicts[:, :4])
+        ids = (model.revision.last_id + took.cumsum()).tolist()
+        now = datetime.now(UTC).isoformat(timespec="seconds")
         made = [
             replace(edit, id=id_ if ok else None, made=edit.made or now, checks=own)
             for edit, id_, ok, own in zip(edits, ids, took, found, strict=True)
@@ -225,13 +244,13 @@ class Editor:
                 raise
 
 
-def _batches(edits: Sequence[Edit]) -> Iterator[list[Edit]]:
+def _batches(edits: Sequence[Edit], size: int) -> Iterator[list[Edit]]:
     """An edit must be checked before a later one overrules it, so a batch ends where a fact would repeat."""
     batch: list[Edit] = []
     facts: set[tuple[str, ...]] = set()
     for edit in edits:
         own = {fact for fact, _ in edit.verdicts()}
-        if len(batch) == _BATCH or own & facts:
+        if len(batch) == size or own & facts:
             yield batch
             batch, facts = [], set()
         batch.append(edit)
@@ -240,13 +259,23 @@ def _batches(edits: Sequence[Edit]) -> Iterator[list[Edit]]:
         yield batch
 
 
-def _id_in(log: Mapping[int | None, Edit], edit: Edit | int) -> int | None:
-    id_ = edit.id if isinstance(edit, Edit) else edit
-    if not isinstance(id_, Integral | None):
-        raise KGFlatError(f"give edits or their ids, which are numbers, not {edit!r:.80}")
-    if id_ not in log or (isinstance(edit, Edit) and log[id_] != edit):
-        raise KGFlatError(f"the log has no edit {edit}; it may have been undone already")
-    return id_
+def _split(log: Sequence[Record], chosen: Iterable[Edit | int]) -> tuple[Edits, tuple[Record, ...]]:
+    """The chosen edits, and the records of the others, both oldest first."""
+    by_id, ids = {record["id"]: record for record in log}, set()
+    for edit in chosen:
+        id_ = edit.id if isinstance(edit, Edit) else edit
+        if not isinstance(id_, Integral | None):
+            raise KGFlatError(f"give edits or their ids, which are numbers, not {edit!r:.80}")
+        if id_ not in by_id or (isinstance(edit, Edit) and Edit(**by_id[id_]) != edit):
+            raise KGFlatError(f"the log has no edit {edit}; it may have been undone already")
+        ids.add(id_)
+    return Edits([Edit(**by_id.pop(id_)) for id_ in sorted(ids)]), tuple(by_id.values())
+
+
+def _about(edits: Sequence[Edit], log: Sequence[Record]) -> list[Edit]:
+    """Every record's edit that may decide one of these edits' facts, with few others."""
+    ends = {end for edit in edits for fact, _ in edit.verdicts() for end in fact[:3:2]}
+    return [Edit(**record) for record in log if record.get("head") in ends or record.get("tail") in ends]
 
 
 def _require_unused(undone: Sequence[Edit], kept: Sequence[Edit]) -> None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from kgflat.edit_log import FORMAT_VERSION
 from kgflat.errors import KGFlatError
 from kgflat.tables import html_table
+
+Record: TypeAlias = dict[str, Any]  # an edit as the log holds it
 
 # For each operation, the fields that it needs, and those that it may have beside a note.
 OPERATIONS = {
@@ -16,23 +18,51 @@ OPERATIONS = {
     "add_entity": (("name",), ("description", "entity")),
     "add_relation": (("name",), ("description", "relation")),
 }
+ARGUMENTS = ("head", "relation", "tail", "old", "new", "time", "entity", "name", "description", "note")
 _MOST_SHOWN = 20  # edits, in a notebook
 
 
 class Check(NamedTuple):
-    """One fact of an edit, asked from one end. Ranks are filtered by the known facts, and None past 40."""
+    """One fact of an edit, asked from one end.
+
+    Attributes:
+        fact: (head, relation, tail) or (head, relation, tail, time), in ids.
+        direction: The end that was asked for, "tail" or "head".
+        added: Whether the edit added the fact, or else removed it.
+        before: The answer's rank, filtered by the known facts, and None past 40.
+        after: The same with the edit.
+        passed: Whether the search proved that the answer is where the edit wants it.
+        exact: False where the search's node budget ran out. A rank may then be better than it says.
+    """
 
     fact: tuple[str, ...]
-    direction: str  # the end that was asked for
-    added: bool  # or else removed
+    direction: str
+    added: bool
     before: int | None
     after: int | None
     passed: bool
+    exact: bool = True
+
+    def ranks_as_text(self) -> tuple[str, str]:
+        """Before and after."""
+        before, after = (
+            str(rank or "far") + " or better" * (not self.exact and rank != 1) for rank in self[3:5]
+        )
+        return before, after
 
 
 @dataclass(frozen=True)
 class Edit:
-    """An operation with its arguments. Once it is applied, entities and relations are given by their ids."""
+    """An operation with its arguments. Once it is applied, entities and relations are given by their ids.
+
+    Attributes:
+        op: "add", "remove", "replace", "add_entity" or "add_relation". The fields from `head` to `note` are
+            the arguments of the `Editor`'s method of that name, and None where it has none.
+        id: Its number in the log. None for an edit that did not take.
+        made: When, in UTC. An edit that has this before it is applied is being replayed.
+        checks: Of each of its facts, from both ends. The log does not keep them.
+        source: Where it was read, such as "edits.csv, line 7".
+    """
 
     op: str
     head: str | None = None
@@ -45,10 +75,10 @@ class Edit:
     name: str | None = None
     description: str | None = None
     note: str | None = None
-    id: int | None = None  # in the log; None for an edit that did not take
-    made: str | None = None  # when, in UTC; an edit that has this already is being replayed
-    checks: tuple[Check, ...] = field(default=(), compare=False)  # not logged
-    source: str | None = field(default=None, compare=False, repr=False)  # such as "edits.csv, line 7"
+    id: int | None = None
+    made: str | None = None
+    checks: tuple[Check, ...] = field(default=(), compare=False)
+    source: str | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.op not in OPERATIONS:
@@ -68,6 +98,7 @@ class Edit:
 
     @property
     def took(self) -> bool:
+        """Whether it passed its checks, and so was kept."""
         return self.id is not None
 
     def verdicts(self) -> list[tuple[tuple[str, ...], bool]]:
@@ -80,7 +111,7 @@ class Edit:
             return [(fact(self.old), False), (fact(self.new), True)]
         return [(fact(None), self.op == "add")] if self.op in ("add", "remove") else []
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         """As the log holds it."""
         return {
             name: value
@@ -89,6 +120,7 @@ class Edit:
         }
 
     def error(self, problem: object) -> KGFlatError:
+        """An error that names the edit's source."""
         return KGFlatError(f"{self.source}: {problem}" if self.source else str(problem))
 
     def __str__(self) -> str:
@@ -101,8 +133,13 @@ class Edit:
 
     def _repr_html_(self) -> str:
         rows = [
-            (", ".join(fact), "added" if added else "removed", end, before or "far", after or "far")
-            for fact, end, added, before, after, _ in self.checks
+            (
+                ", ".join(each.fact),
+                "added" if each.added else "removed",
+                each.direction,
+                *each.ranks_as_text(),
+            )
+            for each in self.checks
         ]
         checks = html_table(["Fact", "Was", "Asked for", "Rank before", "Rank after"], rows)
         return Edits([self])._repr_html_() + checks * bool(rows)
@@ -117,9 +154,6 @@ class Edits(list[Edit]):
         rows = [(edit.id or "did not take", str(edit), edit.made, edit.note) for edit in shown]
         more = f"<p>and {len(self) - len(shown):,} more</p>" * (len(self) > len(shown))
         return html_table(["Id", "Edit", "Made", "Note"], rows) + more
-
-
-ARGUMENTS = ("head", "relation", "tail", "old", "new", "time", "entity", "name", "description", "note")
 
 
 def as_edit(record: Edit | Mapping[str, Any], source: str | None = None) -> Edit:

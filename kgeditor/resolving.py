@@ -33,8 +33,9 @@ def newcomers(edits: Sequence[Edit]) -> tuple[tuple[Newcomer, ...], tuple[Newcom
 def resolve(edits: Sequence[Edit], graph: Graph, trained: Graph) -> list[Edit]:
     """The same edits in ids. They may use the entities and relations that any of them adds."""
     edits = [edit for edit in edits if not _was_retrained_with(edit, trained)]
-    grown, resolved = Revision(*newcomers(edits)).grow(graph), []
-    taken: dict[str, set[str]] = {}
+    # Growing copies the graph and indexes it again, which newcomers alone do not need.
+    grown = Revision(*newcomers(edits)).grow(graph) if any(edit.verdicts() for edit in edits) else graph
+    resolved, taken = [], dict[str, set[str]]()
     for edit in edits:
         try:
             if edit.verdicts():

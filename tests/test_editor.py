@@ -10,8 +10,9 @@ from tiny import random_graph
 import kgeditor
 import kgflat
 from kgeditor import EditFailedError, Editor
-from kgeditor.slots import values
-from kgflat import KGFlatError
+from kgeditor.slots import key_space, values
+from kgflat import KGFlatError, Search
+from kgflat.models.keys import Features
 from kgflat.text import Wording
 
 
@@ -243,6 +244,72 @@ def test_an_edit_that_does_not_take_is_rolled_back_and_reported(editor, monkeypa
     failed, kept = editor.apply(ops)
     assert (failed.took, failed.checks[0].passed, editor.log) == (False, False, [kept])
     assert model.predict(*fact[:2]) == before
+
+
+def test_undoing_leaves_the_latest_word_on_a_neighbouring_fact(editor):
+    editor.add("e1", "r0", "e2")
+    editor.replace(relation="r0", tail="e2", old="e1", new="e3")
+    editor.undo(editor.add("e1", "r1", "e4"))
+    assert order(editor.model, "e1", "r0")[-1] == "e2"
+
+
+def test_a_check_that_the_node_budget_cut_short_says_so_and_proves_no_removal(editor, monkeypatch):
+    model, facts = editor.model, editor.model.graph.facts("test")
+    asked = [dict(zip(("op", "head", "relation", "tail"), ("add", *fact), strict=True)) for fact in facts[:6]]
+    exact = [check for edit in editor.apply(asked) for check in edit.checks]
+    editor.undo(editor.log)
+    model.search = Search(node_budget=1)
+    edits = editor.apply(asked)
+    bounded = [check for edit in edits for check in edit.checks]
+    assert all(check.exact for check in exact)
+    wrong = [check for check, true in zip(bounded, exact, strict=True) if check.before != true.before]
+    assert wrong
+    assert not any(check.exact for check in wrong)
+    assert any("or better" in edit._repr_html_() for edit in edits)
+    assert not all(editor.compare(edit, k=k).exact for edit in editor.log for k in (3, 5))
+
+    # A search that gives up reports the worst rank, which is just what a removal hopes for.
+    ranks = model.budgeted_ranks
+    monkeypatch.setattr(model, "budgeted_ranks", lambda *args: ((found := ranks(*args)[0]), found > 0))
+    with pytest.raises(EditFailedError):
+        editor.remove(*facts[7])
+
+
+def test_an_old_answer_is_not_refused_on_the_word_of_a_search_that_gave_up(editor, monkeypatch):
+    model, ranks = editor.model, editor.model.budgeted_ranks
+    first, *_, far, last = order(model, "e1", "r0", include_known=False)
+
+    def unsure_before(*args):
+        found, cut_short = ranks(*args)
+        return (found, cut_short) if len(model.added) else (found + 20, ~cut_short)
+
+    monkeypatch.setattr(model, "budgeted_ranks", unsure_before)
+    with pytest.raises(KGFlatError, match="top 10 that the node budget could find"):
+        editor.replace("e1", "r0", old=far, new=last)
+    assert editor.replace("e1", "r0", old=first, new=last).took
+
+
+def test_an_edit_reads_each_of_its_queries_once(editor, monkeypatch):
+    model, read = editor.model, []
+    head, relation, old = model.graph.facts("train")[0]
+    new, encode = order(model, head, relation)[-1], model._encode
+    monkeypatch.setattr(model, "_encode", lambda queries: read.append(len(queries)) or encode(queries))
+    editor.replace(head, relation, old, new)
+    assert sum(read) == 3
+
+
+def test_each_entitys_text_is_read_once_and_a_larger_graphs_keys_are_cached(build, monkeypatch, tmp_path):
+    monkeypatch.setenv("KGFLAT_CACHE", str(tmp_path))
+    monkeypatch.setattr(key_space, "_WORTH_CACHING", 40)
+    monkeypatch.setattr(key_space, "_MOST_ENTITIES", 30)
+    model, read, features = build(), [], Features.of
+    monkeypatch.setattr(Features, "of", lambda wordings: read.append(len(wordings)) or features(wordings))
+    learned, loaded = (key_space.KeySpace(model, progress=False).keys for _ in range(2))
+    assert read == [30, 10]
+    assert torch.equal(learned, loaded)
+    assert torch.allclose(learned, model.text_keys(model.wordings(range(40))))
+    model.key_table = model.key_table.flip(0)
+    assert not torch.allclose(key_space.KeySpace(model, progress=False).keys, learned)
 
 
 def test_evaluation_follows_the_edits(editor, tmp_path):

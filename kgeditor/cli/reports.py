@@ -49,9 +49,8 @@ def edit_set(run: Path, edits: EditSet) -> tuple[dict[str, Any], str]:
 def editor(method: "EditMethod") -> tuple[dict[str, Any], str]:
     about: dict[str, Any] = {"method": method.key, "parameters": method.trained_parameters}
     about |= {name: method.provenance[name] for name in ("steps", "seconds")}
-    return about, "Saved the {method} editor: {parameters:,} parameters, in {seconds:.0f} seconds.".format(
-        **about
-    )
+    text = "Saved the {method} editor: {parameters:,} parameters, in {seconds:.0f} seconds."
+    return about, text.format(**about)
 
 
 def scores(report: dict[str, Any]) -> str:
@@ -77,25 +76,26 @@ def scores(report: dict[str, Any]) -> str:
 
 def edits(results: Sequence[Edit], graph: Graph, strict: bool) -> str:
     took, failed = ([edit for edit in results if edit.took == wanted] for wanted in (True, False))
-    lines = []
+    lines, names = [], dict(zip(graph.entities, graph.entity_names, strict=True))
     for edit in (*(took if len(took) <= _MOST_SHOWN else ()), *failed):
         place = f" ({edit.source})" * bool(edit.source)
         lines.append(printable(f"Edit {edit.id}: {edit}" if edit.took else f"Did not take{place}: {edit}"))
         rows = [["Rank before", "After", "Answer"]]
         for check in edit.checks:
-            head, relation, tail = (_named(graph, check.fact[0]), check.fact[1], _named(graph, check.fact[2]))
+            head, relation, tail = check.fact[:3]
+            # An entity that a refused file would have added is in no graph.
+            head, tail = names.get(head, head), names.get(tail, tail)
             asked = (
                 f"{tail} for ({head}, {relation}, ?)"
                 if check.direction == "tail"
                 else f"{head} for (?, {relation}, {tail})"
             )
-            rows.append([*(str(rank or "far") for rank in (check.before, check.after)), asked])
+            rows.append([*check.ranks_as_text(), asked])
         lines += [f"  {row}" for row in align(rows)] if edit.checks else []
     if failed and strict:
         return "\n".join([*lines, f"{count(failed)} did not take, so none was stored."])
-    return "\n".join(
-        [*lines, f"Stored {count(took)}" + (f"; {len(failed):,} did not take." if failed else ".")]
-    )
+    ending = f"; {len(failed):,} did not take." if failed else "."
+    return "\n".join([*lines, f"Stored {count(took)}{ending}"])
 
 
 def log(entries: Sequence[Edit], graph: Graph, has_unlogged: bool) -> str:
@@ -111,9 +111,9 @@ def log(entries: Sequence[Edit], graph: Graph, has_unlogged: bool) -> str:
 
     rows = [[str(edit.id), str(edit.made), described(edit)] for edit in entries]
     lines = align([["Id", "Made", "Edit"], *rows]) if rows else ["The log is empty."]
-    return "\n".join(
-        lines + ["The model was saved with a benchmark's edits, which no log lists."] * has_unlogged
-    )
+    if has_unlogged:
+        lines.append("The model was saved with a benchmark's edits, which no log lists.")
+    return "\n".join(lines)
 
 
 def undone(entries: Sequence[Edit]) -> str:
@@ -127,8 +127,3 @@ def as_json(edit: Edit) -> dict[str, Any]:
 
 def count(entries: Sequence[Edit]) -> str:
     return f"{len(entries):,} edit{'s' * (len(entries) != 1)}"
-
-
-def _named(graph: Graph, entity: str) -> str:
-    """An entity that a refused file would have added is in no graph."""
-    return graph.entity_names[graph.entities.index(entity)] if entity in graph.entities else entity

@@ -6,8 +6,8 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from kgeditor.extras import require_extra
 from kgflat.errors import KGFlatError, require_range
+from kgflat.extras import require_extra
 
 _SHORTEST_PASSWORD = 8
 

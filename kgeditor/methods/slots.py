@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from kgeditor.methods.base import EditMethod
-from kgeditor.slots.key_space import learn_key_table
+from kgeditor.slots.key_space import learn_keys
 from kgeditor.slots.reviser import Reviser
 from kgeditor.slots.values import wishes_of
 from kgflat.models.editable import EditablePredictor
@@ -23,7 +23,7 @@ class GatedSlots(EditMethod, key="slots"):
         self._reviser: Reviser | None = None
 
     def learn(self, model: EditablePredictor, progress: bool = True) -> None:
-        self.key_table.data = learn_key_table(model, progress)
+        self.key_table.data = learn_keys(model, progress).table
 
     def change(self, model: EditablePredictor, edits: np.ndarray) -> None:
         if self._reviser is None or self._reviser.model is not model:

@@ -1,9 +1,15 @@
 """Learns the space in which an entity's wordings lie together and different entities lie apart."""
 
+import json
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from kgflat.cache import Arrays, cached
 from kgflat.matmul import linear
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.keys import WIDTH, Features, table_rows
@@ -20,13 +26,22 @@ _TWIN = 0.999  # the cosine from which two entities read the same
 _LEAST_THRESHOLD = 0.3
 _CLEARANCE = 0.05  # of the way from the nearest other entity to the key
 _CELLS = 2**24
+_KEYS_AT_ONCE = 20_000
+_WORTH_CACHING = 10_000  # entities
 
 
-def learn_key_table(model: EditablePredictor, progress: bool) -> Tensor:
+class Learned(NamedTuple):
+    table: Tensor  # [rows, width]
+    entities: Tensor  # those that it was learned on
+    keys: Tensor  # theirs, [entities, width]
+
+
+def learn_keys(model: EditablePredictor, progress: bool) -> Learned:
     """Teach each entity's text, with some features dropped, to find its own key among similar ones."""
     random, count = torch.Generator().manual_seed(0), len(model.trained_graph.entities)
     entities = torch.randperm(count, generator=random)[:_MOST_ENTITIES].tolist()
-    features = Features.of(sorted(model.wordings(entities)))
+    by_wording = sorted(zip(model.wordings(entities), entities, strict=True))
+    features = Features.of([wording for wording, _ in by_wording])
     counts, count = features.counts.view(-1, 2), len(entities)
     sizes = counts.sum(1)
     starts = sizes.cumsum(0) - sizes
@@ -47,24 +62,30 @@ def learn_key_table(model: EditablePredictor, progress: bool) -> Tensor:
     stage = Stage("Key space", min(_STEPS, 10 + count // 32), _SECONDS, progress)
     with torch.enable_grad():
         stage.run(torch.optim.Adam([table], _RATE, fused=True), iter(loss, None), clip=False)
-    return table.detach()
+    table = table.detach()
+    return Learned(table, torch.tensor([entity for _, entity in by_wording]), features.keys(table))
 
 
 class KeySpace:
     """The keys of all a model's entities, among which each slot's gate is fitted."""
 
-    def __init__(self, model: EditablePredictor) -> None:
+    def __init__(self, model: EditablePredictor, progress: bool) -> None:
+        """A model without a key table gets one."""
+        learned = None
+        if model.key_table is None:
+            learned = learn_keys(model, progress)
+            model.key_table = learned.table
         self._model, self.table = model, model.key_table
-        self._trained = self._keys_of(range(len(model.trained_graph.entities)))
-        self._newcomers, self._all = model.revision.entities[:0], self._trained
+        self._newcomers, self._keys = model.revision.entities[:0], self._trained_keys(learned)
 
     @property
     def keys(self) -> Tensor:
         """`[entities, width]`."""
-        if self._newcomers != self._model.revision.entities:
-            added = self._keys_of(range(len(self._trained), len(self._model.graph.entities)))
-            self._newcomers, self._all = self._model.revision.entities, torch.cat([self._trained, added])
-        return self._all
+        model, trained = self._model, len(self._model.trained_graph.entities)
+        if self._newcomers != model.revision.entities:
+            added = [keys for _, keys in self._keys_of(torch.arange(trained, len(model.graph.entities)))]
+            self._newcomers, self._keys = model.revision.entities, torch.cat([self._keys[:trained], *added])
+        return self._keys
 
     def thresholds(self, owners: Tensor) -> Tensor:
         """The widest gates, as `Slots` holds them, that open for these entities and for no other."""
@@ -82,10 +103,27 @@ class KeySpace:
         nearest = (slots.thresholds % 2 - _CLEARANCE) / (1 - _CLEARANCE)
         return linear(keys, slots.keys).amax(0) >= nearest - 1e-4
 
-    def _keys_of(self, entities: range) -> Tensor:
-        parts = (
-            entities[start : start + _MOST_ENTITIES] for start in range(0, len(entities), _MOST_ENTITIES)
-        )
-        return torch.cat(
-            [torch.empty(0, WIDTH), *(self._model.text_keys(self._model.wordings(p)) for p in parts)]
-        )
+    def _trained_keys(self, learned: Learned | None) -> Tensor:
+        """Reading every entity's text is most of what opening a run costs, so their keys are kept on disk."""
+        model, graph = self._model, self._model.trained_graph
+
+        def compute() -> Arrays:
+            keys = torch.empty(len(graph.entities), WIDTH)
+            is_missing = torch.ones(len(keys), dtype=torch.bool)
+            if learned is not None:
+                keys[learned.entities], is_missing[learned.entities] = learned.keys, False
+            for entities, own in self._keys_of(is_missing.nonzero()[:, 0]):
+                keys[entities] = own
+            return {"keys": keys.numpy()}
+
+        if len(graph.entities) < _WORTH_CACHING:
+            return torch.from_numpy(compute()["keys"])
+        # Some wordings stand for how much of the graph's text the model reads.
+        some = model.wordings(range(0, len(graph.entities), 1 + len(graph.entities) // 256))
+        read = json.dumps([version("kgflat"), graph.content_hash, some]).encode()
+        return torch.from_numpy(cached([read, self.table.numpy().data], compute)["keys"])
+
+    def _keys_of(self, entities: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Some of these entities at a time, with their keys."""
+        for part in entities.split(_KEYS_AT_ONCE) if len(entities) else ():
+            yield part, self._model.text_keys(self._model.wordings(part.tolist()))

@@ -79,7 +79,9 @@ def _weights_to_add(model: EditablePredictor, batch: Examples, holds: np.ndarray
     allowed = np.stack([free & ~known, free & known])  # [2, queries, entities]
     # Without a known answer to keep, nothing needs to be searched for.
     is_searched = np.isin(np.arange(len(free)), batch.owners[holds]) & allowed[1].any(1)
-    kind, query = np.nonzero(allowed.any(2) & is_searched)
+    # Under the evidence, known answers have equal shares, so one of them tells what the new ones have in all.
+    is_needed = np.array([[not model.has_evidence], [True]])
+    kind, query = np.nonzero(allowed.any(2) & is_searched & is_needed)
     best = torch.zeros(2, len(free), device=model.device)
     if len(query):
         _, scores = model.top_k(batch.queries[query], model.tensor(allowed[kind, query]), 1)

@@ -1,6 +1,5 @@
 """Gathers a report's parts and fills the template with them."""
 
-from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 
@@ -8,8 +7,8 @@ import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kgflat.api import load
-from kgflat.errors import KGFlatError
 from kgflat.export import require_writable
+from kgflat.extras import require_extra
 from kgflat.files import replace_file
 from kgflat.report import ranking, stored
 from kgflat.tables import printable
@@ -34,8 +33,7 @@ def write_report(
         split: The facts to rank. By default "test", or "valid" where the model cannot be tested.
         limit: Rank a random sample of this many queries, drawn with `seed`. None ranks them all.
     """
-    if find_spec("matplotlib") is None:
-        raise KGFlatError("a report needs matplotlib: pip install 'kgflat[plots]'")
+    require_extra("plots")
     from kgflat.report import pictures
 
     folder = Path(run).expanduser()
