@@ -37,8 +37,13 @@ def build(
 
     Args:
         graph: E-FB15k237, E-WN18RR, A-FB15k237 or A-WN18RR; a folder in the published layout; or, with a
-            `task` of "edit" or "add", anything that `kgflat.load_graph` takes.
+            `task`, anything that `kgflat.load_graph` takes.
+        out: The folder of the new run.
+        task: "edit" corrects wrong facts that the base model learned. "add" teaches it facts about entities
+            that are in none of its training facts.
         max_steps: The base model's budget, 200 by default.
+        device: By default a GPU, if there is one.
+        overwrite: Replace a run, or an unfinished build with other options, that is in `out`.
         options: Those of `kgeditor.building.Recipe`, such as `seed`, `edits` and `model`.
     """
     if max_steps is not None:
@@ -65,8 +70,11 @@ def fit(
     """Train an editor on a run's edit set, save it in that run, and return it. This is `kgeditor fit`.
 
     Args:
+        run: One that `build` made.
         method: Its key, by default "kgeditor", or its class path.
         name: To save it under. By default the method's key.
+        max_steps: Of meta-training. With no limit of any kind, 600.
+        overwrite: Replace an editor of that name.
         editor: The method's own settings. The other arguments are as in `kgflat.fit`, for meta-training.
     """
     started = time.monotonic()
@@ -75,14 +83,16 @@ def fit(
 
     from kgeditor.fitting import EditorFitCommand
 
-    shortcuts: dict[str, Any] = {
+    shortcuts = {
         "config": config,
         "run": run,
         "method": method,
         "name": name,
         "device": device,
+        "seed_everything": seed,
+        "trainer.max_time": max_time,
+        "trainer.max_steps": max_steps,
     }
-    shortcuts |= {"seed_everything": seed, "trainer.max_time": max_time, "trainer.max_steps": max_steps}
     args = fit_arguments(shortcuts, editor=editor, model=model, data=data, trainer=trainer)
     with isolate_rng():
         return EditorFitCommand(args + ["--overwrite"] * overwrite, started).run()
@@ -106,8 +116,10 @@ def test(
     A figure is None where no query measures it. The latest report of each split is kept beside the editor.
 
     Args:
+        run: One that `build` made.
         method: Its key, or its class path.
-        name: Under which it was saved, if not under that key. Our own methods are found by that alone.
+        name: Under which it was saved, if not under that key. The built-in methods are found by that alone.
+        split: The edits to make: "test", "valid" or "train".
         limit: Make only a random sample of this many edits, drawn with `seed`.
         batch_size: How many edits are made at once, from 1 to 64.
         protocol: "published" makes each edit in one direction only, and filters no rank.
@@ -133,7 +145,7 @@ def test(
             protocol=protocol,
             seed=seed,
             progress=progress,
-            cache=folder / store.CACHE,
+            cache=True,
         ) | {"name": name}
     store.write_report(folder, name, split, report)
     return report

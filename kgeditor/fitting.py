@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import pytorch_lightning as pl
 from pytorch_lightning.cli import LightningArgumentParser
@@ -76,6 +77,8 @@ class EditorFitCommand(LightningCommand):
         settings = self.config.editor.as_dict() if "editor" in self.config else {}
         editor, progress = self._method.create(base, settings), trainer.progress_bar_callback is not None
         editor.provenance = self.provenance(without=("run", "name", "json", "predictor"))
+        editor.provenance["fit"] = {"id": uuid4().hex}
+        self.mark_logs(editor.provenance["fit"]["id"])
         with lightning_reporting_to_us(), tidy_training(trainer), base.frozen():
             editor.learn(base, progress)
             if isinstance(editor, LearnedMethod):

@@ -1,21 +1,16 @@
 """The examples that are ranked before and after each batch of edits."""
 
-import hashlib
 import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError
 
 from kgeditor.nearby import for_scoring
+from kgflat.cache import cached
 from kgflat.evaluation import best_answers
-from kgflat.files import replace_file
 from kgflat.graph import EditSet
 from kgflat.graph.edits import NO_ANSWER, as_edits
 from kgflat.graph.queries import AnswerIndex, Examples, turned
@@ -81,7 +76,8 @@ class Probes(NamedTuple):
 class Ranker:
     """Ranks probes under the model as it is at the time."""
 
-    def __init__(self, model: LinkPredictor, edit_set: EditSet, filtered: bool, cache: Path | None) -> None:
+    def __init__(self, model: LinkPredictor, edit_set: EditSet, filtered: bool, cache: bool) -> None:
+        """With `cache`, the model is the edit set's base, and what it says unedited is kept on disk."""
         self.model, self.edit_set, self._filtered, self._cache = model, edit_set, filtered, cache
         self._true = AnswerIndex(edit_set.true_facts(), len(model.graph.entities))
 
@@ -96,23 +92,12 @@ class Ranker:
         return self._kept(lambda: best_answers(self.model, queries, self.model.known, 1), queries.tolist())
 
     def _kept(self, compute: Callable[[], np.ndarray], *question: object) -> np.ndarray:
-        if self._cache is None:
+        if not self._cache:
             return compute()
-        model = (
-            self.edit_set.origin.get("base"),
-            self.model.candidates_ranked,
-            self.model.device.type,
-            version("kgflat"),
-        )
-        key = json.dumps([model, self.edit_set.content_hash(), question])
-        path = self._cache / f"{hashlib.sha256(key.encode()).hexdigest()}.safetensors"
-        with suppress(OSError, SafetensorError):
-            return safetensors.numpy.load_file(path)["found"]
-        found = compute()
-        with suppress(OSError):  # somebody else's run may be read-only
-            self._cache.mkdir(exist_ok=True)
-            replace_file(path, safetensors.numpy.save({"found": found}))
-        return found
+        # The origin holds the base model's fingerprint and its options.
+        model = self.edit_set.origin, self.model.candidates_ranked, self.model.device.type, version("kgflat")
+        source = json.dumps([model, self.edit_set.content_hash(), question]).encode()
+        return cached([source], lambda: {"found": compute()})["found"]
 
     def __call__(self, probes: Probes, cap: int | None) -> np.ndarray:
         """`cap + 1` past the cap."""

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -65,9 +64,9 @@ def score_method(
     protocol: Protocol,
     seed: int,
     progress: bool,
-    cache: Path | None = None,
+    cache: bool = False,
 ) -> dict[str, Any]:
-    """See `kgeditor.test`. In the folder `cache`, methods share the unedited model's ranks."""
+    """See `kgeditor.test`. With `cache`, methods share the unedited model's ranks through the disk."""
     require_range(1, MOST_EDITS, batch_size=batch_size)
     require_range(1, None, limit=limit)
     require_range(0, None, seed=seed)
@@ -86,9 +85,8 @@ def score_method(
     uncapped = probes.first(_UNCAPPED_QUERIES * (model.rank_limit is None), ("edit", "locality"))
     uncapped = uncapped._replace(before=ranker.unedited(uncapped, None))
 
-    pairs: dict[str, list[np.ndarray]] = defaultdict(
-        list
-    )  # [3, probes]: ranks before and after, and the batch
+    # By probe, arrays [3, probes] of the rank before, the rank after and the batch.
+    pairs: dict[str, list[np.ndarray]] = defaultdict(list)
 
     def record(asked: Probes, cap: int | None, names: np.ndarray) -> None:
         after = ranker(asked, cap)

@@ -2,12 +2,10 @@
 
 RUN/edit-set/        the edit set, which names its base model by a fingerprint
 RUN/editors/NAME/    a trained editor, which does the same; its options, its logs and its latest reports
-RUN/cache/           ranks under the unedited model, which may be deleted at any time
 """
 
 import json
 import re
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,15 +14,14 @@ import torch
 import yaml
 
 import kgflat
-from kgeditor.methods.base import EditMethod, editable
+from kgeditor.methods.base import FINGERPRINTS, EditMethod, editable
 from kgflat.errors import KGFlatError
 from kgflat.files import replace_file
-from kgflat.graph import EditSet, load_graph
+from kgflat.graph import SPLITS, EditSet, load_graph
 from kgflat.models import LinkPredictor
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.revision import Revision, no_facts
 
-CACHE = "cache"
 _EDIT_SET, _EDITORS, _EDITOR_FILE = "edit-set", "editors", "editor.safetensors"
 
 
@@ -32,13 +29,10 @@ def has_edit_set(run: Path) -> bool:
     return (run / _EDIT_SET).is_dir()
 
 
-def read_edit_set(run: Path, model: LinkPredictor | None = None) -> EditSet:
-    """The run's edit set. Given the run's model, it checks that the set was made for it."""
+def read_edit_set(run: Path) -> EditSet:
+    """Without loading the model."""
     _require_edit_set(run)
-    edits = EditSet.read(run / _EDIT_SET, load_graph(run) if model is None else model.trained_graph)
-    if model is not None and edits.origin.get("base") != model.fingerprint():
-        raise KGFlatError(f"the edit set in {run} was built for another model than the run now holds")
-    return edits
+    return EditSet.read(run / _EDIT_SET, load_graph(run))
 
 
 def open_benchmark(run: Path, device: str | torch.device | None) -> tuple[EditablePredictor, EditSet]:
@@ -47,12 +41,14 @@ def open_benchmark(run: Path, device: str | torch.device | None) -> tuple[Editab
     model = editable(kgflat.load(run, device))
     model.change, model.taught, model.revision = None, no_facts(), Revision()
     model.requires_grad_(False)
-    return model, read_edit_set(run, model)
+    edits, FINGERPRINTS[model] = EditSet.read(run / _EDIT_SET, model.trained_graph), model.fingerprint()
+    if edits.origin.get("base") != FINGERPRINTS[model]:
+        raise KGFlatError(f"the edit set in {run} was built for another model than the run now holds")
+    return model, edits
 
 
 def write_run(run: Path, base: LinkPredictor, edits: EditSet) -> None:
     """The caller has checked that the folder may be written to."""
-    shutil.rmtree(run / CACHE, ignore_errors=True)
     base.write_run(run)
     edits.save(run / _EDIT_SET)
 
@@ -68,8 +64,8 @@ def new_editor_folder(run: Path, name: str, overwrite: bool) -> Path:
 
 
 def write_editor(folder: Path, editor: EditMethod) -> None:
-    for report in folder.glob("*.json"):  # of the editor that this one replaces
-        report.unlink()
+    for split in SPLITS:  # the reports of the editor that this one replaces
+        (folder / f"{split}.json").unlink(missing_ok=True)
     editor.save(folder / _EDITOR_FILE)
     if "config" in editor.provenance:
         (folder / "config.yaml").write_text(

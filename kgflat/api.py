@@ -37,12 +37,22 @@ def fit(
 
     Args:
         graph: Anything that `load_graph` takes.
+        out: The folder of the new run.
         max_time: "DD:HH:MM:SS", for the whole call. With no limit of any kind, ten minutes.
+        max_steps: Of the network. Training ends at whichever limit comes first.
+        max_epochs: Passes of the network over the training queries.
+        backbone: A pretrained model's name on huggingface.co, or its folder. By default t5-small.
+        seed: Of every random choice; by default 0. The caller's own generators are left as they were.
+        device: By default a GPU, if there is one.
+        overwrite: Replace a run that is in `out`.
         resume: Continue this same call from its last checkpoint, or start afresh if there is none.
         init: A run on an earlier state of the graph, whose model to start from.
         config: A YAML file of options, which the other arguments override.
         model: `--model.*` options, such as `{"evidence": False}` or `{"predictor": "masked"}`. `data` and
             `trainer` are alike. Values are as in a YAML file, so a logger is given by `class_path`.
+
+    Returns:
+        The model that validation found best, as `load` opens it.
     """
     started = time.monotonic()
     # Lightning takes seconds to import, and only training needs it.
@@ -69,7 +79,12 @@ def fit(
 
 
 def load(run: str | os.PathLike[str], device: str | torch.device | None = None) -> LinkPredictor:
-    """Open a run. It needs nothing outside its folder. The device is by default a GPU, if there is one."""
+    """Open a run, with any edits that it holds. It needs nothing outside its folder.
+
+    Args:
+        run: A folder that `fit` or a model's `save` wrote.
+        device: By default a GPU, if there is one.
+    """
     place = choose_device(device)
     if place == torch.device("cuda") and "LOCAL_RANK" in os.environ:  # each process of a launch takes its own
         place = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())

@@ -34,15 +34,27 @@ _SUMMARIES: dict[Basis, str] = {
 
 
 class Reason(NamedTuple):
-    """One training fact, or a path of them from the query's entity to the answer."""
+    """One training fact, or a path of them from the query's entity to the answer.
 
-    facts: tuple[tuple[str, ...], ...]  # in ids, as `Graph.facts` gives them
-    weight: float  # the fall of the answer's log-odds without the fact; for a path, its least
+    Attributes:
+        facts: In ids, as `Graph.facts` gives them.
+        weight: How far the answer's log-odds fall without the fact. For a path, the least of its facts'.
+    """
+
+    facts: tuple[tuple[str, ...], ...]
+    weight: float
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """What decided an answer. Only where that is the evidence are there facts and paths, heaviest first."""
+    """What decided an answer.
+
+    Attributes:
+        basis: "added" or "removed" by an edit, "newcomer", "no evidence", "known" or "evidence".
+        summary: The same in a sentence or two.
+        facts: Single training facts, heaviest first. There are none unless the basis is "evidence".
+        paths: The same for paths of two or three facts.
+    """
 
     basis: Basis
     summary: str

@@ -32,6 +32,7 @@ from kgflat.graph.edits import old_facts
 from kgflat.graph.queries import Examples, among, facts_of
 from kgflat.metrics import RetentionAtK
 from kgflat.models.patch import Patch
+from kgflat.report import stored
 from kgflat.text import Wording
 from kgflat.training.budget import Budget
 
@@ -45,6 +46,11 @@ def options(backbone, **more):
         | {"max_steps": 2, "data": {"validation_queries": 20}, "edits": (12, 4, 8), "locality": 40}
         | more
     )
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("KGFLAT_CACHE", str(tmp_path / "user-cache"))
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +127,7 @@ def test_an_interrupted_build_resumes_and_gives_the_same_set(edit_run, backbone,
         fitted.append(fit(*args, **kwargs))
         if len(fitted) == 2:
             raise KeyboardInterrupt
+        return fitted[-1]
 
     monkeypatch.setattr(kgflat, "fit", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
@@ -297,10 +304,28 @@ def test_shared_ranks_change_no_figure_and_a_method_may_not_change_the_weights(e
             "ms_per_edit": 0
         }
 
-    assert figures(None) == figures(tmp_path) == figures(tmp_path)
+    assert figures(False) == figures(True) == figures(True)
+    assert len(list(tmp_path.glob("user-cache/*/*.safetensors"))) == 3
     editor.change = lambda model, edits: model.prompts.data.mul_(2)
     with pytest.raises(KGFlatError, match="changed the model's own weights"):
-        figures(None)
+        figures(False)
+
+
+def test_replacing_an_editor_drops_only_its_reports_and_a_failed_fit_is_not_drawn(
+    edit_run, tmp_path, monkeypatch
+):
+    run = shutil.copytree(edit_run, tmp_path / "run")
+    (folder := run / "editors" / "mine").mkdir(parents=True)
+    for name in ("test", "notes"):
+        (folder / f"{name}.json").write_text("{}")
+    quick = {"name": "mine", "overwrite": True, "data": FEW, "trainer": {"log_every_n_steps": 1}}
+    kgeditor.fit(run, max_steps=2, **quick)
+    assert [path.name for path in folder.glob("*.json")] == ["notes.json"]
+    monkeypatch.setattr(store, "write_editor", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        kgeditor.fit(run, max_steps=1, **quick)
+    assert len(list(folder.glob("logs/*/metrics.csv"))) == 2
+    assert list(stored.curves(folder)["train/kl"]) == [0, 1]
 
 
 def test_a_standard_error_counts_batches_and_not_queries():

@@ -36,9 +36,8 @@ def build_run(
     if str(recipe.trainer.get("devices", 1)) != "1" or os.environ.get("WORLD_SIZE", "1") != "1":
         raise KGFlatError("a build runs on one device; its steps would race between processes")
     name, given, data = find_named_set(source), None, dict(recipe.data)
-    reading = data.pop("read", {}) | {
-        key[5:]: data.pop(key) for key in recipe.data if key.startswith("read.")
-    }
+    dotted = [key for key in data if key.startswith("read.")]
+    reading = data.pop("read", {}) | {key.removeprefix("read."): data.pop(key) for key in dotted}
     if name is not None:
         source, recipe = for_named_set(name, recipe)
     elif isinstance(source, str | os.PathLike):
@@ -62,13 +61,14 @@ def build_run(
     work = _work_folder(out, order, overwrite)
 
     def train(stage: str, facts: Graph, steps: int) -> LinkPredictor:
-        if not (work / stage).exists():
+        if (work / stage).exists():
+            model = kgflat.load(work / stage, device)
+        else:
             options: dict[str, Any] = {"model": recipe.model, "data": data, "seed": recipe.seed}
             options["trainer"] = recipe.trainer | {"max_steps": steps}
             # An interrupted `fit` leaves a run too, which must not pass for a finished one.
-            kgflat.fit(facts, work / "training", device=device, overwrite=True, **options)
+            model = kgflat.fit(facts, work / "training", device=device, overwrite=True, **options)
             (work / "training").rename(work / stage)
-        model = kgflat.load(work / stage, device)
         if model.graph.content_hash != facts.content_hash:
             raise KGFlatError(
                 f"the unfinished build in {out} chose other facts; delete {work} to start afresh"
@@ -113,10 +113,8 @@ def _rebuild(
     else:
         plan = plans.hold_out_entities(facts, recipe, random)
     base = train("base", plan.graph, recipe.steps)
-    name, chosen = (
-        name or f"{recipe.task[0].upper()}-{graph.name}",
-        selection.select(base, plan, recipe, random),
-    )
+    name = name or f"{recipe.task[0].upper()}-{graph.name}"
+    chosen = selection.select(base, plan, recipe, random)
     edits = EditSet(name, recipe.task, plan.graph, withheld=plan.withheld, rebuilt=True, **chosen)
     if problems := edits.overlaps():
         raise KGFlatError(f"the edit set is unsound: {'; '.join(problems)}")

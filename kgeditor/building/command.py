@@ -13,13 +13,15 @@ from kgflat.errors import KGFlatError
 from kgflat.graph import EditSet
 from kgflat.training.messages import explain
 
+_NESTED_OPTION = re.compile(r"--(model|data|trainer)\.\w+\.[\w.]+")
+
 
 def build_from_options(args: list[str]) -> tuple[Path, EditSet]:
     purpose = (
         f"Make an edit set and its base model. --data.graph is {', '.join(NAMED_SETS)}, a folder in the"
-        " published layout, a run whose edit set is to get another base model, or with --task any"
-        " graph. The base model takes the --model.*, --data.* and"
-        " --trainer.* options of `kgflat fit`. Repeat the command to resume it."
+        " published layout, a run whose edit set is to get another base model, or with --task any graph."
+        " The base model takes the --model.*, --data.* and --trainer.* options of `kgflat fit`. Repeat the"
+        " command to resume it."
     )
     parser = ArgumentParser(
         prog="kgeditor build", description=purpose, parser_mode="omegaconf+", exit_on_error=False
@@ -32,15 +34,11 @@ def build_from_options(args: list[str]) -> tuple[Path, EditSet]:
     parser.add_class_arguments(Recipe)
     # Apart, because of several options within one value of a dict, jsonargparse keeps only the last.
     apart = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for name in {
-        found[0] for arg in args if (found := re.match(r"--(model|data|trainer)\.\w+\.[\w.]+", arg))
-    }:
+    for name in {found[0] for found in map(_NESTED_OPTION.match, args) if found}:
         apart.add_argument(name)
     try:
         nested, args = apart.parse_known_args(args)
-        options = parser.parse_args(
-            ["--seed" + arg[17:] if arg.startswith("--seed_everything") else arg for arg in args]
-        )
+        options = parser.parse_args([re.sub("^--seed_everything", "--seed", arg) for arg in args])
     except argparse.ArgumentError as error:
         raise explain(error, parser) from error
     recipe = Recipe(**{field.name: options[field.name] for field in fields(Recipe)})

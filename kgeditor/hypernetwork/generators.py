@@ -110,27 +110,22 @@ class Anchored(Generator):
             parameter.data.zero_()
 
     def calibrate(self, states: Tensor, vectors: Tensor) -> None:
-        self.centre, self.whitening, self.output_whitening = (
-            states.mean(0),
-            _whitening(states),
-            _whitening(vectors),
-        )
+        self.centre, self.whitening = states.mean(0), _whitening(states)
+        self.output_whitening = _whitening(vectors)
 
     def forward(self, conditions: Tensor, trace: Trace, outputs: Outputs) -> ExtraFFN:
         forks = trace.forks
         # Minus the gradient of a fork's cross-entropy is this, times the probability of its other branches.
         ascent = pick(outputs.vectors, pick(outputs.rows, trace.target)) - trace.rival_vectors(outputs)
         ascent = ascent @ self.output_whitening  # [forks, width]
-        direction = F.linear(ascent, self.preconditioner) / ascent.square().sum(1, keepdim=True).clamp_min(
-            1e-6
-        )
+        squared_length = ascent.square().sum(1, keepdim=True).clamp_min(1e-6)
+        direction = F.linear(ascent, self.preconditioner) / squared_length
         gap = -pick(forks.log_probs, trace.wanted())
         about = torch.stack([gap / 10, forks.size.log() / 5, ascent.square().mean(1).sqrt()], dim=1)
         narrowing, strength = self.dials(torch.cat([pick(conditions, forks.query), about], dim=1)).T
         threshold = (narrowing + torch.tensor(_FIRST_THRESHOLD).logit()).sigmoid().clamp_max(0.999)
-        values = (
-            direction @ self.output_whitening * (strength.exp() * (gap + _MARGIN) / (1 - threshold))[:, None]
-        )
+        gain = strength.exp() * (gap + _MARGIN) / (1 - threshold)
+        values = direction @ self.output_whitening * gain[:, None]
         ffn = ExtraFFN(forks.states, -threshold, values, self.centre, self.projection @ self.whitening)
         return ffn._replace(keys=ffn.read(forks.states))
 

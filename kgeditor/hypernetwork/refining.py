@@ -26,15 +26,10 @@ def refine(ffn: ExtraFFN, trace: Trace, outputs: Outputs, steps: int, rate: Tens
         activation = torch.linalg.matrix_norm(ffn.activations(trace.forks.states), ord=2).square()
         scale = (activation * outputs.vectors.var(0).sum()).clamp_min(1e-12).rsqrt()
     optimizer = torch.optim.SGD(correction.parameters(), lr=1.0)
-    with (
-        torch.enable_grad(),
-        higher.innerloop_ctx(
-            correction, optimizer, override={"lr": [rate]}, track_higher_grads=differentiable
-        ) as (
-            unrolled,
-            descent,
-        ),
-    ):
+    loop = higher.innerloop_ctx(
+        correction, optimizer, override={"lr": [rate]}, track_higher_grads=differentiable
+    )
+    with torch.enable_grad(), loop as (unrolled, descent):
         for _ in range(steps):
             current = ffn._replace(values=ffn.values + scale * unrolled())
             descent.step(trace.queries * Losses(current, outputs).surprise(trace))

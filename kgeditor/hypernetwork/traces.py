@@ -19,7 +19,12 @@ _PREDICTIONS = 3  # whose paths a locality query's trace has, beside its answer'
 
 
 class Outputs(NamedTuple):
-    """A predictor with its `output_vectors`."""
+    """A predictor with its `output_vectors`.
+
+    Attributes:
+        vectors: `[outputs, width]`. A branch's offset is its vector times the extra FFN's output.
+        rows: Each branch's row among them, `[branches]`.
+    """
 
     model: EditablePredictor
     vectors: Tensor
@@ -27,6 +32,7 @@ class Outputs(NamedTuple):
 
     @classmethod
     def of(cls, model: EditablePredictor) -> "Outputs":
+        """Read them from the model."""
         return cls(model, *model.output_vectors())
 
 
@@ -40,6 +46,7 @@ class Trace(NamedTuple):
 
     @property
     def queries(self) -> int:
+        """How many were traced."""
         return len(self.rows)
 
     @classmethod
@@ -73,15 +80,14 @@ class Trace(NamedTuple):
 
     @staticmethod
     def join(parts: Sequence["Trace"]) -> "Trace":
+        """One trace of all their queries, in their order."""
         starts = np.cumsum([0, *(part.queries for part in parts)]).tolist()
         forks = [
             part.forks._replace(query=part.forks.query + start)
             for part, start in zip(parts, starts, strict=False)
         ]
-        target, rows = (
-            torch.cat([part.target for part in parts]),
-            np.concatenate([part.rows for part in parts]),
-        )
+        target = torch.cat([part.target for part in parts])
+        rows = np.concatenate([part.rows for part in parts])
         rewordings = {entity: wording for part in parts for entity, wording in part.rewordings.items()}
         return Trace(Forks.join(forks), target, rows, rewordings)
 
@@ -94,6 +100,7 @@ class Trace(NamedTuple):
             return model.patched_states(_examples(self.rows), self.forks, patch)
 
     def take(self, queries: np.ndarray) -> "Trace":
+        """The trace of the queries at these indices."""
         index = torch.as_tensor(queries, device=self.target.device)
         starts, ends = (torch.searchsorted(self.forks.query, index, right=right) for right in (False, True))
         query, place = spread(ends - starts)

@@ -24,10 +24,20 @@ from kgflat.plugins import import_class
 
 FORMAT_VERSION = 1
 DEFAULT_METHOD = "kgeditor"
+# Of the base models that `kgeditor` has opened for itself, so that their weights are hashed once.
+FINGERPRINTS = weakref.WeakKeyDictionary[LinkPredictor, str]()
 
 
 class EditMethod(nn.Module, ABC):
-    """A way to edit one base model. A subclass declared with `key="mine"` is saved and found by that key."""
+    """A way to edit one base model. A subclass declared with `key="mine"` is saved and found by that key.
+
+    A subclass implements `change`. Users call `applied`.
+
+    Attributes:
+        base: The fingerprint of the model that it was made for.
+        settings: Its constructor's further arguments.
+        provenance: How it was trained: config, seed, library versions, steps and seconds.
+    """
 
     registry: ClassVar[dict[str, type["EditMethod"]]] = {}
     key: ClassVar[str]
@@ -41,7 +51,7 @@ class EditMethod(nn.Module, ABC):
     def __init__(self, model: EditablePredictor) -> None:
         """A subclass's further arguments, in JSON's types, are its `--editor` options."""
         super().__init__()
-        self.base = model.fingerprint()
+        self.base = FINGERPRINTS.get(model) or model.fingerprint()
         self.settings: dict[str, Any] = {}
         self.provenance: dict[str, Any] = {}
         self._checked = weakref.ref(model)  # hashing takes longer than an edit
@@ -62,6 +72,7 @@ class EditMethod(nn.Module, ABC):
 
     @classmethod
     def named(cls, key: str) -> type["EditMethod"]:
+        """The class that was declared with this key."""
         if key not in cls.registry:
             keys = ", ".join(sorted(cls.registry))
             raise KGFlatError(f"unknown method {key!r}; give its class path, or choose from {keys}")
@@ -72,10 +83,16 @@ class EditMethod(nn.Module, ABC):
 
     @abstractmethod
     def change(self, model: EditablePredictor, edits: np.ndarray) -> None:
-        """Set the model's `change` or its `revision`, so that it gives these edits' new answers."""
+        """Set the model's `change` or its `revision`, so that it gives these edits' new answers.
+
+        Args:
+            edits: `[edits, 5]`: rows of an entity, a directed relation, a tick, the new answer, and the old
+                one or -1.
+        """
 
     @property
     def trained_parameters(self) -> int:
+        """How many numbers it trains, beforehand or for each batch of edits."""
         return sum(parameter.numel() for parameter in self.parameters())
 
     @contextmanager
@@ -85,7 +102,13 @@ class EditMethod(nn.Module, ABC):
         edits: np.ndarray | Iterable[Sequence[Any]],
         both_directions: bool | None = None,
     ) -> Iterator[None]:
-        """A context in which the model is edited: by rows of an `EditSet`, or by facts to add."""
+        """A context in which the model is edited. Afterwards it is as it was.
+
+        Args:
+            model: The one that this editor was made for.
+            edits: Rows of an `EditSet`, or facts to add, in ids or names.
+            both_directions: Whether each is also made from its fact's other end. By default the method says.
+        """
         model = editable(model)
         self._require_base(model)
         if not isinstance(edits, np.ndarray):
@@ -110,6 +133,7 @@ class EditMethod(nn.Module, ABC):
             self._checked = weakref.ref(model)
 
     def save(self, path: Path) -> None:
+        """Write one safetensors file, which `load` opens."""
         about = {name: getattr(self, name) for name in ("key", "base", "settings", "provenance")}
         metadata = {"format_version": str(FORMAT_VERSION), "about": json.dumps(about)}
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -27,10 +27,8 @@ class CaliNet(EditMethod, key="calinet"):
         require_range(0, None, rate=rate, steps=steps)
         self.rate, self.steps = rate, steps
         width = model.output_vectors()[0].shape[1]
-        self.keys, self.values = (
-            nn.Parameter(torch.randn(units, width)),
-            nn.Parameter(torch.zeros(units, width)),
-        )
+        self.keys = nn.Parameter(torch.randn(units, width))
+        self.values = nn.Parameter(torch.zeros(units, width))
 
     def change(self, model: EditablePredictor, edits: np.ndarray) -> None:
         trace, outputs = Trace.of_edits(model, edits), Outputs.of(model)

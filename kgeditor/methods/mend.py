@@ -27,9 +27,8 @@ class Mend(GradientMethod, key="mend"):
     def directions(self, texts: list[Tensor], factors: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
         directions = []
         for transform, pair in zip(self.transforms, factors, strict=True):
-            sizes = [
-                part.square().mean(1, keepdim=True).sqrt().clamp_min(1e-12) for part in pair
-            ]  # [tokens, 1]
+            # Each is [tokens, 1].
+            sizes = [part.square().mean(1, keepdim=True).sqrt().clamp_min(1e-12) for part in pair]
             both = torch.cat([part / size for part, size in zip(pair, sizes, strict=True)], dim=1)
             inputs, gradients = (both + transform(both)).split([part.shape[1] for part in pair], dim=1)
             directions.append(-(gradients * sizes[1]).T @ (inputs * sizes[0]))

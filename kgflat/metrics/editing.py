@@ -36,6 +36,7 @@ class EditMetric(Metric):
 
     @property
     def sums(self) -> Tensor:
+        """Of the credit before the edit, and after it, `[2]`."""
         return getattr(self, self._state_name)
 
 

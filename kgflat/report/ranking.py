@@ -78,10 +78,8 @@ def _ranked(model: LinkPredictor, options: dict[str, Any]) -> tuple[dict[str, An
     facts = model.graph.encode(
         [each.get(key) for key in ("head", "relation", "tail", "time")] for each in records
     )
-    examples, asks_head = (
-        examples_of(facts, ["tail"]),
-        np.array([[each["direction"] == "head"] for each in records]),
-    )
+    examples = examples_of(facts, ["tail"])
+    asks_head = np.array([[each["direction"] == "head"] for each in records])
     ranks = np.array([each["rank"] or report["rank_cap"] + 1 for each in records])
     return report, np.where(asks_head, turned(examples), examples), ranks
 

@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from safetensors import safe_open
+
 from kgflat.models import LinkPredictor, runs
 from kgflat.models.editable import EditablePredictor
 
@@ -41,7 +43,7 @@ class StoredEditor(NamedTuple):
 
 def curves(folder: Path) -> Curves:
     """The metrics of the training that made a run's model or an editor, and of any that it resumed."""
-    fit = runs.read_provenance(folder).get("fit", {}).get("id") if runs.is_run(folder) else None
+    fit = _provenance(folder).get("fit", {}).get("id")
     logs = [log for log in folder.glob(f"{runs.LOGS}/version_*/metrics.csv") if _fit_of(log) in (None, fit)]
     found: Curves = {}
     # By length first, so that version 10 follows version 9.
@@ -55,8 +57,17 @@ def curves(folder: Path) -> Curves:
     return found
 
 
+def _provenance(folder: Path) -> dict[str, Any]:
+    if runs.is_run(folder):
+        return runs.read_provenance(folder)
+    if not (path := folder / "editor.safetensors").is_file():
+        return {}
+    with runs.reporting_damage(folder), safe_open(path, "pt") as file:
+        return json.loads(file.metadata()["about"])["provenance"]
+
+
 def _fit_of(log: Path) -> str | None:
-    """None where the log does not say, as in one of an editor or of an earlier release."""
+    """None where the log does not say, as in one of an earlier release."""
     path = log.with_name("hparams.yaml")
     match = re.search(rb"^fit_id: '?(\w+)", path.read_bytes(), re.MULTILINE) if path.is_file() else None
     return match[1].decode() if match else None

@@ -57,11 +57,8 @@ class KeepBest(pl.Callback):
             predictor.provenance["kept"] = self._best
             return
         # After an interruption, a trained network is worth more than a validation from before it trained.
-        kept = (
-            self._best
-            if self._best and not interrupted
-            else {"step": trainer.global_step, "validation": None}
-        )
+        latest = {"step": trainer.global_step, "validation": None}
+        kept = self._best if self._best and not interrupted else latest
         if any(parameter.isnan().any() for parameter in predictor.parameters()):
             raise KGFlatError(
                 f"the weights are nan after step {trainer.global_step}; lower the learning rate"

@@ -9,7 +9,6 @@ from uuid import uuid4
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.cli import LightningArgumentParser
-from pytorch_lightning.loggers import CSVLogger
 
 from kgflat.errors import KGFlatError, require_range
 from kgflat.evaluation import SAW_TEST_FACTS
@@ -154,9 +153,7 @@ class FitCommand(LightningCommand):
             else:
                 require_same_fit(self.out, begun, provenance)
                 name = begun["fit"]["id"]
-        for log in self.trainer.loggers:
-            if isinstance(log, CSVLogger):  # by this, a report tells the log of the model that the run holds
-                log.log_hyperparams({"fit_id": name})
+        self.mark_logs(name)
         return checkpoint
 
     def _inherit(self) -> tuple[LinkPredictor | None, dict[str, Any]]:

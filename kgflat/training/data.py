@@ -54,11 +54,8 @@ class GraphData(pl.LightningDataModule):
         require_range(0, None, validation_queries=validation_queries)
         self.source: GraphSource | None = graph
         self.read = read
-        self.batch_size, self.max_answers, self.validation_queries = (
-            batch_size,
-            max_answers,
-            validation_queries,
-        )
+        self.batch_size, self.max_answers = batch_size, max_answers
+        self.validation_queries = validation_queries
         self.seed = 0  # of the training order
         self.skipped_batches = 0  # at the start of the next epoch, which a resumed fit has had already
 

@@ -17,9 +17,8 @@ def team_of(trainer: pl.Trainer) -> Team:
 
 def launched_layout(given: dict[str, Any]) -> dict[str, int]:
     """The trainer's devices and nodes under torchrun, so that the user need not repeat them."""
-    if (given["devices"], given["num_nodes"]) != (1, 1) or not {"LOCAL_WORLD_SIZE", "WORLD_SIZE"} <= set(
-        os.environ
-    ):
+    is_launched = {"LOCAL_WORLD_SIZE", "WORLD_SIZE"} <= os.environ.keys()
+    if not is_launched or (given["devices"], given["num_nodes"]) != (1, 1):
         return {}
     devices = int(os.environ["LOCAL_WORLD_SIZE"])
     return {"devices": devices, "num_nodes": int(os.environ["WORLD_SIZE"]) // devices}

@@ -12,7 +12,7 @@ from typing import Any
 import pytorch_lightning as pl
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
-from pytorch_lightning.loggers import WandbLogger
+from pytorch_lightning.loggers import CSVLogger, WandbLogger
 
 from kgflat.training.messages import explain, lightning_reporting_to_us
 from kgflat.training.trainer import TRAINER_DEFAULTS
@@ -68,6 +68,12 @@ class LightningCommand(LightningCLI):
             logger.log_hyperparams(config)
         versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
         return {"config": config, "seed": config["seed_everything"], "versions": versions}
+
+    def mark_logs(self, fit_id: str) -> None:
+        """By this id a report tells the log of what was saved from those of other fits in the same folder."""
+        for logger in self.trainer.loggers:
+            if isinstance(logger, CSVLogger):
+                logger.log_hyperparams({"fit_id": fit_id})
 
 
 @contextmanager

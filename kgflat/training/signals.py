@@ -8,6 +8,8 @@ from types import FrameType
 
 
 class Signals:
+    """Within `caught`, once `deferring` is set, a signal only sets `received`."""
+
     def __init__(self) -> None:
         self.deferring = False  # until there is something to save, a signal interrupts at once
         self.received = False

@@ -95,7 +95,6 @@ def _validation_schedule(given: dict[str, Any], budget: Budget) -> dict[str, Any
         return {"val_check_interval": timedelta(seconds=budget.seconds / _VALIDATIONS)}
     if interval is None and given["max_steps"] > 0:
         interval = -(-given["max_steps"] // _VALIDATIONS) * given["accumulate_grad_batches"]
-    # A number of batches counts across epochs.
-    return (
-        {"val_check_interval": interval, "check_val_every_n_epoch": None} if isinstance(interval, int) else {}
-    )
+    if isinstance(interval, int):  # a number of batches, which counts across epochs
+        return {"val_check_interval": interval, "check_val_every_n_epoch": None}
+    return {}
