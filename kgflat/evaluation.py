@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -107,9 +108,6 @@ def evaluate(
             "the processes were given different models or queries; with shard=False each works alone",
         )
 
-    def rank(title: str) -> tuple[Tensor, Tensor]:
-        return _budgeted_ranks(model, rows, true, cap, eligible, title if progress else None, team)
-
     def summarise(ranks: Tensor, inexact: Tensor) -> dict[str, Any]:
         directed = torch.from_numpy(rows[:, 1])
         groups = {"direction": (directed % 2, DIRECTIONS), "relation": (directed // 2, graph.relations)}
@@ -119,16 +117,14 @@ def evaluate(
             _copy_upper_bounds(at_best, report)
         return report | {"inexact_queries": int(inexact.sum())}
 
-    ranked = rank("Ranking")
-    report = summarise(*ranked) | {"skipped_facts": len(given) - len(usable)}
+    twice = model.has_evidence and model.uses_network
+    ranked = _budgeted_ranks(model, rows, true, cap, eligible, "Ranking" if progress else None, team, twice)
+    report = summarise(*ranked[0]) | {"skipped_facts": len(given) - len(usable)}
     report["candidates"] = model.candidates_ranked + ", among those given" * (candidates is not None)
     if ranks_file is not None:
-        team.on_first(lambda: _write_ranks(Path(ranks_file), graph, rows, *ranked, cap))
+        team.on_first(lambda: _write_ranks(Path(ranks_file), graph, rows, *ranked[0], cap))
     if model.has_evidence:
-        if model.uses_network:
-            with model.evidence_alone():
-                ranked = rank("Ranking by the evidence alone")
-        report["evidence_alone"] = summarise(*ranked)
+        report["evidence_alone"] = summarise(*ranked[-1])
     return report
 
 
@@ -155,7 +151,7 @@ def rank_examples(
     team: Team = ALONE,
 ) -> Tensor:
     """`filtered_ranks` for any number of examples `[examples, 4]`, with a progress bar if it has a title."""
-    return _budgeted_ranks(model, rows, true, cap, eligible, title, team)[0]
+    return _budgeted_ranks(model, rows, true, cap, eligible, title, team)[0][0]
 
 
 def _budgeted_ranks(
@@ -166,21 +162,29 @@ def _budgeted_ranks(
     eligible: np.ndarray | bool,
     title: str | None,
     team: Team,
-) -> tuple[Tensor, Tensor]:
-    ranks, inexact = torch.empty(len(rows), dtype=torch.long), torch.empty(len(rows), dtype=torch.bool)
+    also_evidence_alone: bool = False,
+) -> list[tuple[Tensor, Tensor]]:
+    """The model's ranks and which of them are not exact; then, if asked, the same for its evidence alone."""
+    found = torch.empty(1 + also_evidence_alone, 2, len(rows), dtype=torch.long)
     # The batches are the same however many processes share them, and so is all rounding.
     batches = list(Examples.group(rows).batches(model.batch_size(cap)))
     own, hidden = sum(map(len, batches[team.rank :: team.size])), not (title and team.is_first)
-    with tqdm(desc=title, total=own, unit=" queries", disable=hidden, leave=False) as bar:
 
-        def rank(batch: Examples) -> tuple[Tensor, Tensor]:
-            found, cut_short = _filtered(model, batch, true, cap, eligible)
-            bar.update(len(batch))
-            return found.cpu(), cut_short.cpu()
+    def rank(batch: Examples) -> Tensor:
+        rivals = _rivals(model, batch, true, eligible)
+        with model.remembering() if also_evidence_alone else nullcontext():
+            rankings = [model.budgeted_ranks(batch, rivals, cap)]
+            if also_evidence_alone:
+                with model.evidence_alone():
+                    rankings.append(model.budgeted_ranks(batch, rivals, cap))
+        bar.update(len(batch))
+        return torch.stack([torch.stack(ranking) for ranking in rankings]).cpu()
 
-        for batch, found in zip(batches, team.map(rank, batches), strict=True):
-            ranks[batch.source_rows], inexact[batch.source_rows] = found
-    return ranks, inexact
+    bar = tqdm(desc=title, total=own, unit=" queries", disable=hidden, leave=False)
+    with bar, model.answering(), model.packed():
+        for batch, part in zip(batches, team.map(rank, batches), strict=True):
+            found[:, :, batch.source_rows] = part
+    return [(ranks, inexact.bool()) for ranks, inexact in found]
 
 
 def best_answers(
@@ -208,14 +212,12 @@ def filtered_ranks(
     eligible: np.ndarray | bool = True,
 ) -> Tensor:
     """Rank each answer among the eligible entities that are not true answers of its query."""
-    return _filtered(model, batch, true, cap, eligible)[0]
-
-
-def _filtered(
-    model: LinkPredictor, batch: Examples, true: AnswerIndex, cap: int | None, eligible: np.ndarray | bool
-) -> tuple[Tensor, Tensor]:
     with model.answering():
-        return model.budgeted_ranks(batch, model.tensor(~true.mask(batch.queries) & eligible), cap)
+        return model.budgeted_ranks(batch, _rivals(model, batch, true, eligible), cap)[0]
+
+
+def _rivals(model: LinkPredictor, batch: Examples, true: AnswerIndex, eligible: np.ndarray | bool) -> Tensor:
+    return model.tensor(~true.mask(batch.queries) & eligible)
 
 
 def _restrict(

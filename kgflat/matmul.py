@@ -1,46 +1,86 @@
-"""Single-precision matrix products at the processor's full speed.
+"""Matrix products at the processor's full speed.
 
-torch hands them to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN, also in torch, uses it.
+torch hands single-precision ones to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN, also in
+torch, uses it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, cached_property
+from types import MappingProxyType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from kgflat.precision import Precision
+
 _LEAST_WEIGHTS = 2**16  # below this, setting up a product costs more than it saves
+_USUAL_ROWS = 64  # for which oneDNN lays a weight out
+_INT8_RANGE = 127
 
 
 class Packed:
     """A weight that will not change, in oneDNN's own layout. Each form is made when it is first needed."""
 
-    def __init__(self, weight: Tensor) -> None:
-        self.weight = weight
+    def __init__(self, weight: Tensor, precision: Precision = "fp32") -> None:
+        self.weight, self.precision = weight, precision
 
     @cached_property
     def layout(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().contiguous(), 64)
+        weight = self.weight.detach().to(torch.float32 if self.precision == "fp32" else torch.bfloat16)
+        if not weight.is_cpu:
+            return weight
+        return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _USUAL_ROWS)
 
     @cached_property
     def transposed(self) -> "Packed":
         return Packed(self.weight.detach().T)
 
+    @cached_property
+    def quantised(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The layout of its integers, and each row's scale and zero point."""
+        scale = _int8_scale(self.weight.detach())
+        integers = (self.weight.detach() / scale).round_().to(torch.int8)
+        layout = torch.ops.onednn.qlinear_prepack(integers, [_USUAL_ROWS, integers.shape[1]])
+        return layout, scale.flatten(), torch.zeros(len(scale), dtype=torch.long)
 
-def linear(inputs: Tensor, weight: Tensor, packed: Packed | None = None) -> Tensor:
+    def rounded_product(self, inputs: Tensor) -> Tensor:
+        if self.precision == "bf16":
+            inputs = inputs.bfloat16()
+            return _product(inputs, self.weight, self) if inputs.is_cpu else F.linear(inputs, self.layout)
+        # Each row has its own scale, so a query's result does not depend on its batch.
+        scale, zero = _int8_scale(inputs), _INT8_RANGE + 1
+        integers = torch.addcdiv(inputs.new_full((), zero + 0.5), inputs, scale).to(torch.uint8)
+        return torch.ops.onednn.qlinear_pointwise(
+            integers, 1.0, zero, *self.quantised, None, 1.0, 0, torch.float32, "none", [], ""
+        ).mul_(scale)
+
+
+# By the weight's identity, so another that a patch puts in its place is multiplied as usual.
+_PACKED: ContextVar[Mapping[int, Packed]] = ContextVar("packed", default=MappingProxyType({}))
+
+
+@contextmanager
+def packing(network: nn.Module, precision: Precision = "fp32") -> Iterator[None]:
+    """A context in which no weight of this network may change, and `linear` is faster with them.
+
+    oneDNN otherwise lays a weight out again for each product, which takes as long as sixteen rows do.
+    """
+    outer = _PACKED.get()
+    own = {id(weight): Packed(weight, precision) for weight in network.parameters() if weight.ndim == 2}
+    token = _PACKED.set({**own, **outer} if precision == "fp32" else {**outer, **own})
+    try:
+        yield
+    finally:
+        _PACKED.reset(token)
+
+
+def linear(inputs: Tensor, weight: Tensor) -> Tensor:
     """`inputs @ weight.T`, from `[rows, width]` and `[columns, width]`."""
-    if not inputs.is_cpu or inputs.ndim != 2 or not len(inputs) or weight.numel() < _LEAST_WEIGHTS:
-        return F.linear(inputs, weight)
-    if torch.is_autocast_enabled("cpu"):
-        return F.linear(padded(inputs), weight)[: len(inputs)]
-    if not (inputs.dtype == torch.float32 and _suits_onednn(weight)):
-        return F.linear(inputs, weight)
-    differentiated = torch.is_grad_enabled() and (inputs.requires_grad or weight.requires_grad)
-    product = _OneDNNProduct.apply if differentiated else _product
-    return product(padded(inputs), weight, packed)[: len(inputs)]
+    return _linear(inputs, weight, _PACKED.get().get(id(weight)))
 
 
 def padded(rows: Tensor) -> Tensor:
@@ -58,34 +98,36 @@ class Linear(nn.Linear):
 
     def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
         super().__init__(inputs, outputs, bias)
-        self.packed: Packed | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:
-        # A patch may have put another weight in the packed one's place.
-        packed = self.packed if self.packed and self.packed.weight is self.weight else None
-        product = linear(inputs, self.weight, packed)
+        product = linear(inputs, self.weight)
         return product if self.bias is None else product + self.bias.to(product.dtype)
 
 
-@contextmanager
-def packing(network: nn.Module) -> Iterator[None]:
-    """A context in which no weight of this network may change, and products with few rows are faster.
+def _linear(inputs: Tensor, weight: Tensor, packed: Packed | None) -> Tensor:
+    if inputs.ndim != 2 or not len(inputs):
+        return F.linear(inputs, weight)
+    if packed is not None and packed.precision != "fp32" and not torch.is_grad_enabled():
+        return packed.rounded_product(padded(inputs) if inputs.is_cpu else inputs)[: len(inputs)]
+    large = inputs.is_cpu and weight.numel() >= _LEAST_WEIGHTS
+    if torch.is_autocast_enabled(inputs.device.type):
+        return F.linear(padded(inputs), weight)[: len(inputs)] if large else F.linear(inputs, weight)
+    inputs = inputs.to(weight.dtype)  # a rounded product may have come before
+    if not (large and _suits_onednn(weight)):
+        return F.linear(inputs, weight)
+    packed = packed if packed is None or packed.precision == "fp32" else None
+    differentiated = torch.is_grad_enabled() and (inputs.requires_grad or weight.requires_grad)
+    product = _OneDNNProduct.apply if differentiated else _product
+    return product(padded(inputs), weight, packed)[: len(inputs)]
 
-    oneDNN otherwise lays a weight out again for each product, which takes as long as sixteen rows do.
-    """
-    layers = [layer for layer in network.modules() if isinstance(layer, Linear) and not layer.packed]
-    try:
-        for layer in layers:
-            layer.packed = Packed(layer.weight)
-        yield
-    finally:
-        for layer in layers:
-            layer.packed = None
+
+def _int8_scale(rows: Tensor) -> Tensor:
+    return rows.abs().amax(1, keepdim=True).clamp_min_(1e-20) / _INT8_RANGE
 
 
 def _suits_onednn(weight: Tensor) -> bool:
     dense = weight.is_contiguous() or weight.T.is_contiguous()  # other strides take a very slow path
-    return weight.is_cpu and weight.dtype == torch.float32 and dense and _onednn_is_faster()
+    return weight.dtype == torch.float32 and dense and _onednn_is_faster()
 
 
 @cache
@@ -112,7 +154,7 @@ class _OneDNNProduct(torch.autograd.Function):
         (inputs, weight), packed = context.saved_tensors, context.packed
         for_inputs, for_weight, _ = context.needs_input_grad
         return (
-            linear(gradient, weight.T, packed and packed.transposed) if for_inputs else None,
-            linear(gradient.T, inputs.T) if for_weight else None,
+            _linear(gradient, weight.T, packed and packed.transposed) if for_inputs else None,
+            _linear(gradient.T, inputs.T, None) if for_weight else None,
             None,
         )

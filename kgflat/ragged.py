@@ -1,17 +1,28 @@
 """Batched operations on lists of unequal length, held end to end in one tensor.
 
-`owner[i]` always names the list that item `i` belongs to.
+`owner[i]` always names the list that item `i` belongs to. A function that takes an optional size waits for
+the device to learn it, unless it is given.
 """
 
 import torch
 from torch import Tensor
 
 
-def spread(counts: Tensor) -> tuple[Tensor, Tensor]:
+def spread(counts: Tensor, items: int | None = None) -> tuple[Tensor, Tensor]:
     """For lists of these lengths, each item's owner and its place in that list."""
-    owner = torch.repeat_interleave(counts)
-    starts = counts.cumsum(0) - counts
-    return owner, torch.arange(len(owner), device=counts.device) - pick(starts, owner)
+    return runs(torch.zeros_like(counts), counts, items)
+
+
+def runs(starts: Tensor, counts: Tensor, items: int | None = None) -> tuple[Tensor, Tensor]:
+    """The same, with each list's places counted from its own start."""
+    owner = torch.repeat_interleave(counts, output_size=items)
+    shift = starts - (counts.cumsum(0) - counts)
+    return owner, pick(shift, owner).add_(torch.arange(len(owner), device=counts.device))
+
+
+def indices(mask: Tensor, count: int) -> Tensor:
+    """Where a flat mask is true, which it is `count` times."""
+    return torch.nonzero_static(mask, size=count)[:, 0]
 
 
 def pick(values: Tensor, index: Tensor) -> Tensor:
@@ -73,15 +84,15 @@ def number(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
 class Grid:
     """Moves items between the flat form `[items, ...]` and the padded form `[rows, columns, ...]`."""
 
-    def __init__(self, row: Tensor, column: Tensor, rows: int) -> None:
+    def __init__(self, row: Tensor, column: Tensor, rows: int, columns: int | None = None) -> None:
         self.rows = rows
-        self.columns = int(column.max()) + 1 if len(column) else 1
+        self.columns = columns or (int(column.max()) + 1 if len(column) else 1)
         self._cell = row * self.columns + column
 
     @classmethod
-    def of_lists(cls, owner: Tensor, lists: int) -> "Grid":
+    def of_lists(cls, owner: Tensor, lists: int, columns: int | None = None) -> "Grid":
         """One row for each list, given sorted owners."""
-        return cls(owner, places(owner, lists), lists)
+        return cls(owner, places(owner, lists), lists, columns)
 
     def pad(self, items: Tensor, fill: float = 0) -> Tensor:
         padded = items.new_full((self.rows * self.columns, *items.shape[1:]), fill)

@@ -14,7 +14,7 @@ from kgflat import sizes
 from kgflat.evidence import columns, likeness, model, paths
 from kgflat.evidence.edges import View
 from kgflat.graph.queries import Examples, examples_of
-from kgflat.models.seq2seq import predictor, preparing
+from kgflat.models.seq2seq import preparing, searching
 from kgflat.search import ListedSubtotals, Subtotals
 from kgflat.text import order_by_likeness
 
@@ -133,7 +133,7 @@ def test_a_query_with_very_many_answers_is_ranked_in_parts(build, monkeypatch):
     rivals = torch.tensor(~seq2seq.known.mask(examples.queries))
     with torch.no_grad():
         at_once = seq2seq.ranks(examples, rivals, 20)
-        monkeypatch.setattr(predictor, "_RANKED_AT_ONCE", 30)
+        monkeypatch.setattr(searching, "_RANKED_AT_ONCE", 30)
         assert torch.equal(seq2seq.ranks(examples, rivals, 20), at_once)
 
 

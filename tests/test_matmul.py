@@ -22,11 +22,11 @@ def test_a_packed_layer_gives_the_same_product_and_yields_to_a_patch(monkeypatch
     torch.manual_seed(0)
     layer, inputs, other = matmul.Linear(256, 512), torch.randn(5, 256), torch.randn(512, 256)
     with torch.no_grad(), matmul.packing(layer):
-        assert layer.packed is not None
         torch.testing.assert_close(layer(inputs), inputs @ layer.weight.T, rtol=1e-3, atol=1e-3)
         with Patch({"weight": other}).on(layer):
             torch.testing.assert_close(layer(inputs), inputs @ other.T, rtol=1e-3, atol=1e-3)
         with torch.enable_grad():
             (gradient,) = torch.autograd.grad(layer(inputs.requires_grad_()).sum(), inputs)
         torch.testing.assert_close(gradient, layer.weight.sum(0).expand(5, -1), rtol=1e-3, atol=1e-3)
-    assert layer.packed is None
+    layer.weight.data.zero_()
+    assert not layer(inputs).any()

@@ -42,10 +42,13 @@ class TableStep:
         query = torch.arange(len(self.totals))
         return self._nodes(query, torch.zeros_like(query))
 
-    def expand(self, nodes):
+    def expand(self, opened):
+        nodes = opened.nodes
+        counts = nodes.query.bincount()
+        assert (opened.queries, opened.widest) == (counts.count_nonzero(), counts.max())
         assert nodes.query.diff().ge(0).all()
         self.opened += len(nodes.node)
-        parent, child = self.trie.branches(nodes.node)
+        parent, child = self.trie.branches(nodes.node, opened.children)
         return self._nodes(nodes.query[parent], child), parent
 
 

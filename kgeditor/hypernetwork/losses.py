@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from kgeditor.hypernetwork.traces import Outputs, Trace
-from kgflat.models.extra_ffn import ExtraFFN, pair_logits
+from kgflat.models.extra_ffn import ExtraFFN
 from kgflat.models.forks import Forks, log_totals
 from kgflat.models.patch import Patch
+from kgflat.pairs import pair_logits
 from kgflat.ragged import pick
 
 Change: TypeAlias = ExtraFFN | Patch

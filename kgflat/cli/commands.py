@@ -2,7 +2,8 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, get_type_hints
@@ -74,7 +75,8 @@ def _evaluate(options: Namespace) -> tuple[Any, str]:
 
     split = "valid" if options.command == "validate" else "test"
     given = _given(options, *_RANKING_OPTIONS)
-    report = evaluate(_searching(options), split=split, candidates=_candidates(options), **given)
+    with _answering(options) as model:
+        report = evaluate(model, split=split, candidates=_candidates(options), **given)
     return report, reports.evaluation(report, options.by_relation)
 
 
@@ -89,16 +91,24 @@ def _predict(options: Namespace) -> tuple[Any, str]:
         )
     if query.asked == "relation" and settings.candidates is not None:
         raise KGFlatError("candidates are entities, and this query asks for a relation")
-    model = _searching(options)
-    if out is not None:
-        return _write(out, columns(model.graph), complete(model, [query.in_ids(model.graph)], settings))
+    with _answering(options) as model:
+        if out is not None:
+            return _write(out, columns(model.graph), complete(model, [query.in_ids(model.graph)], settings))
+        return _answer(model, query, settings)
+
+
+def _answer(model: "LinkPredictor", query: Query, settings: Settings) -> tuple[Any, str]:
     if query.asked == "fact":
         (score,) = model.score([query])
         return {"score": score}, reports.score(score)
     answers: Sequence[Prediction | RelationPrediction]
     if query.asked == "relation":
         answers = model.predict_relations(
-            options.head, options.tail, time=query.time, k=settings.k, include_known=settings.include_known
+            str(query.head),
+            str(query.tail),
+            time=query.time,
+            k=settings.k,
+            include_known=settings.include_known,
         )
     else:
         answers = model.predict(*query[:3], time=query.time, **settings._asdict())
@@ -113,8 +123,8 @@ def _predict_file(options: Namespace, settings: Settings, out: Path | None) -> t
         raise KGFlatError("give either --queries or one query's --head, --relation and --tail")
     if out is not None and out.exists() and out.samefile(path):
         raise KGFlatError(f"the answers would replace the queries in {path}; choose another --out")
-    model = _searching(options)
-    rows = complete(model, read_queries(path, model.graph, reading, options.time), settings)
+    with _answering(options) as model:
+        rows = list(complete(model, read_queries(path, model.graph, reading, options.time), settings))
     if out is not None:
         return _write(out, columns(model.graph), rows)
     names = list(columns(model.graph))
@@ -125,8 +135,9 @@ def _predict_file(options: Namespace, settings: Settings, out: Path | None) -> t
 def _suggest(options: Namespace) -> tuple[Any, str]:
     from kgflat.models import Suggestion
 
-    out, model = _destination(options), _load(options)
-    found = model.suggest(options.k, **_given(options, "entities", "relations", "time", "max_queries"))
+    out = _destination(options)
+    with _answering(options) as model:
+        found = model.suggest(options.k, **_given(options, "entities", "relations", "time", "max_queries"))
     if out is not None:
         types = get_type_hints(Suggestion) | {"exact": bool}
         return _write(out, types, [(*fact, is_exact(found)) for fact in found])
@@ -171,19 +182,22 @@ def _import_predictor(options: Namespace) -> None:
         LinkPredictor.imported(options.predictor)
 
 
-def _load(options: Namespace) -> "LinkPredictor":
+@contextmanager
+def _answering(options: Namespace) -> Iterator["LinkPredictor"]:
+    """The run's model, with the search and in the precision that the options ask for."""
     from kgflat.api import load
 
     _import_predictor(options)
-    return load(options.run, options.device)
+    model = load(options.run, options.device)
+    _set_search(model, options)
+    with nullcontext() if options.precision == "fp32" else model.packed(options.precision):
+        yield model
 
 
-def _searching(options: Namespace) -> "LinkPredictor":
-    """The run's model, with the search that the options ask for."""
+def _set_search(model: "LinkPredictor", options: Namespace) -> None:
     from kgflat.models import Seq2SeqPredictor
     from kgflat.search import Search
 
-    model = _load(options)
     given = {f.name: value for f in fields(Search) if (value := vars(options).get(f.name)) is not None}
     if given:
         if not isinstance(model, Seq2SeqPredictor):
@@ -193,7 +207,6 @@ def _searching(options: Namespace) -> "LinkPredictor":
             raise KGFlatError("--beams and --length-penalty do not apply to exact search; add --search beam")
         if model.search.method != "exact" and "node_budget" in given:
             raise KGFlatError("--node-budget applies only to exact search")
-    return model
 
 
 def _candidates(options: Namespace) -> list[str] | None:

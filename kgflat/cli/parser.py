@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from kgflat.errors import KGFlatError
+from kgflat.precision import PRECISIONS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -61,9 +62,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_reading_options(predict, "separator", "quotes", "day_first", "first_year")
     summary = "List the likeliest facts that the graph lacks."
-    command("suggest", summary, _run_options(), _suggesting_options(), writing, printing)
+    command("suggest", summary, _network_options(), _suggesting_options(), writing, printing)
     summary = "Write a run's curves, results, worst errors and edits as one HTML file."
-    command("report", summary, _run_options(), _reporting_options())
+    command("report", summary, _network_options(), _reporting_options())
     summary = "Run the trials of a YAML file that crosses graphs, methods, settings and seeds."
     command("sweep", summary, _sweeping_options(), printing)
     return commands.parser
@@ -166,8 +167,16 @@ def _run_options() -> argparse.ArgumentParser:
     return options
 
 
-def _answering_options() -> argparse.ArgumentParser:
+def _network_options() -> argparse.ArgumentParser:
     options = _run_options()
+    options.add_argument(
+        "--precision", choices=PRECISIONS, default="fp32", help="of the network's products (default: fp32)"
+    )
+    return options
+
+
+def _answering_options() -> argparse.ArgumentParser:
+    options = _network_options()
     options.add_argument("--candidates", nargs="+", metavar="ENTITY", help="the only possible answers")
     options.add_argument("--candidates-file", metavar="FILE", help="the same, one on each line")
     search = options.add_argument_group("search", "By default as the run was configured.")

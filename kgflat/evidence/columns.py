@@ -22,9 +22,8 @@ class Columns:
             self._count = len(entities)
             self._column = torch.full_like(taken, -1, dtype=torch.int32)
             self._column[entities] = torch.arange(len(entities), dtype=torch.int32, device=taken.device)
-            self._weights = torch.ones(
-                len(entities), device=taken.device
-            )  # for how many entities each stands
+            # For how many entities each column stands.
+            self._weights = torch.ones(len(entities), device=taken.device)
             self._weights[self.of(drawn)] = others / max(1, len(drawn))
 
     def __len__(self) -> int:

@@ -77,13 +77,13 @@ class Evidence(nn.Module):
         return Verdict(mass.masked_fill_(known, 0), known)
 
     def shortlist(self, queries: Tensor, hidden_answers: Tensor | None, disguised: Tensor) -> Shortlist:
-        """An estimate of the reader's own verdict, at a cost that does not grow with the entities."""
+        """An estimate of the reader's own verdict, at a cost that hardly grows with the entities."""
         edges, parts = self.reader.edges, []
         listed = min(LISTED, edges.entities)
         for rows in torch.arange(len(queries), device=queries.device).split(_QUERIES_AT_ONCE):
             hidden = None if hidden_answers is None else hidden_answers[rows]
             view = View(edges, queries[rows], hidden, disguised[rows])
-            # An answer gets a column only as any other entity does, or the list would give it away.
+            # An answer is not given a column for being one, or the list would give it away.
             logits, columns = self.reader.logits(view, including=view.entity)
             assert columns.entities is not None
             logits[columns.cells(*view.known())] = -1e9

@@ -16,6 +16,7 @@ from kgflat.graph.queries import Examples
 from kgflat.models.predictor import LinkPredictor
 from kgflat.ragged import pick
 from kgflat.search import TIE
+from kgflat.search.pool import sort_key
 
 
 class DensePredictor(LinkPredictor):
@@ -58,11 +59,14 @@ class DensePredictor(LinkPredictor):
             return self.logits(*self.tensor(queries).T).float().log_softmax(1)
 
 
-def dense_top_k(scores: Tensor, allowed: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`LinkPredictor.top_k` from scores `[queries, entities]`."""
-    scores = scores.masked_fill(~allowed, -torch.inf)
-    scores, entities = F.pad(scores, (0, max(0, k - scores.shape[1])), value=-torch.inf).topk(k)
-    return entities.masked_fill(scores == -torch.inf, -1), scores
+def dense_top_k(
+    scores: Tensor, allowed: Tensor, k: int, places: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """`LinkPredictor.top_k` from scores `[queries, entities]`. `places` `[entities]` order equal scores."""
+    scores, found = scores.masked_fill(~allowed, -torch.inf), min(k, scores.shape[1])
+    entities = (scores if places is None else sort_key(scores, places)).topk(found).indices
+    scores = F.pad(scores.gather(1, entities), (0, k - found), value=-torch.inf)
+    return F.pad(entities, (0, k - found)).masked_fill(scores == -torch.inf, -1), scores
 
 
 def dense_ranks(scores: Tensor, examples: Examples, rivals: Tensor, cap: int | None) -> Tensor:
@@ -75,5 +79,5 @@ def dense_ranks(scores: Tensor, examples: Examples, rivals: Tensor, cap: int | N
     for query, answer in zip(owners.split(len(scores)), answers[:, None].split(len(scores)), strict=True):
         rows = pick(scores, query)
         ahead = ~(rows < rows.gather(1, answer) - TIE) & pick(rivals, query)  # so a NaN is never first
-        ranks.append(ahead.scatter_(1, answer, True).sum(1))
+        ranks.append(ahead.scatter_(1, answer, True).sum(1, dtype=torch.int32).long())
     return torch.cat(ranks) if cap is None else torch.cat(ranks).clamp_max(cap + 1)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, TypeAlias
@@ -17,8 +17,9 @@ from kgflat.errors import KGFlatError
 from kgflat.files import replace_file
 from kgflat.graph import SPLITS, Graph
 from kgflat.graph.queries import AnswerIndex, Examples, among
-from kgflat.matmul import packing
+from kgflat.matmul import Linear, packing
 from kgflat.models import revision
+from kgflat.models.devices import require_precision
 from kgflat.models.extra_ffn import ExtraFFN
 from kgflat.models.forks import Forks
 from kgflat.models.keys import Features
@@ -27,6 +28,7 @@ from kgflat.models.patch import Patch, is_patched
 from kgflat.models.predictor import LinkPredictor
 from kgflat.models.revision import Revision, no_facts
 from kgflat.models.slots import Fired
+from kgflat.precision import Precision
 from kgflat.ragged import pick
 from kgflat.text import Wording
 
@@ -102,15 +104,26 @@ class EditablePredictor(LinkPredictor):
             patched = self.forks(examples, with_states=True)
         return pick(patched.states, patched.locate(forks.query, forks.first)[0])
 
+    def packed(self, precision: Precision = "fp32") -> AbstractContextManager[None]:
+        if not any(isinstance(layer, Linear) for layer in self.network.modules()):
+            return super().packed(precision)
+        require_precision(precision, self.device)
+        return packing(self.network, precision)
+
     @contextmanager
-    def frozen(self) -> Iterator[None]:
-        """A context in which the trained weights may not change, so what follows from them is kept."""
-        usual, self._memos = self._memos, defaultdict(Memo)
+    def remembering(self) -> Iterator[None]:
+        usual = self._memos
+        self._memos = defaultdict(Memo) if usual is None else usual
         try:
-            with packing(self.network):
-                yield
+            yield
         finally:
             self._memos = usual
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Both `packed` and `remembering`, for work that asks the same queries again and again."""
+        with self.packed(), self.remembering():
+            yield
 
     @property
     def remembers(self) -> bool:
@@ -120,7 +133,7 @@ class EditablePredictor(LinkPredictor):
     def remembered(
         self, what: str, keys: Sequence[Hashable], compute: Callable[[np.ndarray], Iterable[Item]]
     ) -> list[Item]:
-        """Through the `Memo` of that name, within `frozen`."""
+        """Through the `Memo` of that name, within `remembering`."""
         if self._memos is None or not self.remembers:
             return list(compute(np.arange(len(keys))))
         with torch.no_grad():

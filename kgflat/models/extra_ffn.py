@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from kgflat.matmul import linear
-from kgflat.ragged import number, pick
+from kgflat.pairs import pair_logits
 
 
 class ExtraFFN(NamedTuple):
@@ -61,11 +61,3 @@ class ExtraFFN(NamedTuple):
 
     def to(self, device: torch.device) -> "ExtraFFN":
         return ExtraFFN(**{name: part.to(device) for name, part in self.tensors().items()})
-
-
-def pair_logits(states: Tensor, vectors: Tensor, state: Tensor, vector: Tensor) -> Tensor:
-    """The products of some pairs of a state and a vector, given by their indices."""
-    needed, column = number(vector, len(vectors))
-    if 2 * len(needed) > len(vectors):  # copying most of them out would cost more than the other products
-        return pick((states @ vectors.T).flatten(), state * len(vectors) + vector)
-    return pick((states @ pick(vectors, needed).T).flatten(), state * len(needed) + column)

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -19,15 +19,18 @@ from kgflat.graph import Graph
 from kgflat.graph.queries import AnswerIndex, Examples, among, candidate_mask, encode_query, examples_of
 from kgflat.graph.timeline import Time
 from kgflat.models import runs
+from kgflat.models.devices import roominess
 from kgflat.models.results import Prediction, RelationPrediction, Results, Suggestion
 from kgflat.models.revision import no_facts, rescue_log
 from kgflat.plugins import import_class
+from kgflat.precision import Precision
 
 logger = logging.getLogger(__name__)
 
 _MAX_BATCH = 128
 _MAX_CELLS = 2**23  # of a [queries, entities] array
 _ANSWERS_PER_PASS = 16
+_WORTH_PACKING = 200  # queries
 
 
 class LinkPredictor(nn.Module, ABC):
@@ -127,7 +130,7 @@ class LinkPredictor(nn.Module, ABC):
 
     def batch_size(self, results: int | None) -> int:
         """How many queries to pass at once, when so many results are needed of each (None for all)."""
-        return max(1, min(_MAX_BATCH, _MAX_CELLS // len(self.graph.entities)))
+        return roominess(self.device) * max(1, min(_MAX_BATCH, _MAX_CELLS // len(self.graph.entities)))
 
     @property
     def device(self) -> torch.device:
@@ -139,13 +142,35 @@ class LinkPredictor(nn.Module, ABC):
     @contextmanager
     def answering(self) -> Iterator[None]:
         """A context without dropout or gradients."""
-        was_training = self.training
-        self.eval()
+        was_training, switches = self.training, any(module.training for module in self.modules())
+        if switches:
+            self.eval()
         try:
             with torch.no_grad():
                 yield
         finally:
-            self.train(was_training)
+            if switches:
+                self.train(was_training)
+
+    def packed(self, precision: Precision = "fp32") -> AbstractContextManager[None]:
+        """A context in which the network answers faster, from a copy of its weights, which may not change.
+
+        `evaluate`, `suggest` and large batches enter it by themselves.
+
+        Args:
+            precision: Of the network's matrix products. `bf16` and `int8` are faster, and round the scores
+                slightly. The evidence, and all sums of scores, stay in single precision.
+        """
+        if precision != "fp32":
+            raise KGFlatError(f"this kind of model has only the precision fp32, not {precision!r}")
+        return nullcontext()
+
+    def remembering(self) -> AbstractContextManager[None]:
+        """A context in which the weights may not change, so what follows from them may be kept."""
+        return nullcontext()
+
+    def _packed_for(self, queries: int) -> AbstractContextManager[None]:
+        return self.packed() if queries >= _WORTH_PACKING else nullcontext()
 
     @property
     def known(self) -> AnswerIndex:
@@ -200,33 +225,30 @@ class LinkPredictor(nn.Module, ABC):
         rows = np.array([encode_query(graph, query) for query in queries], dtype=np.int64)
         eligible, size = candidate_mask(graph, candidates), self.batch_size(k)
         predictions: list[Results[Prediction]] = []
-        cut_short: list[bool] = []
-        for batch in (rows[start : start + size] for start in range(0, len(rows), size)):
-            known = self.known.mask(batch)
-            allowed = self.tensor(eligible & (~known | include_known))
-            with self.answering():
-                entities, scores, marks = self.budgeted_top_k(batch, allowed, k)
-            cut_short += marks.tolist()
-            predictions += (
-                Results(
-                    Prediction(
-                        graph.entities[entity], graph.entity_names[entity], score, bool(is_known[entity])
-                    )
-                    for entity, score in zip(found, found_scores, strict=True)
-                    if entity >= 0
-                )
-                for found, found_scores, is_known in zip(
-                    entities.tolist(), scores.tolist(), known, strict=True
-                )
-            )
-        for results, is_cut_short in zip(predictions, cut_short, strict=True):
-            results.exact = not is_cut_short and self.rank_limit is None
-        if any(cut_short):
+        with self.answering(), self._packed_for(len(rows)):
+            for start in range(0, len(rows), size):
+                predictions += self._predictions(rows[start : start + size], k, eligible, include_known)
+        if self.rank_limit is None and (cut_short := sum(not results.exact for results in predictions)):
             logger.warning(
                 "not exact: the node budget ran out for %d of %d queries, so better answers may exist",
-                *(sum(cut_short), len(cut_short)),
+                *(cut_short, len(predictions)),
             )
         return predictions
+
+    def _predictions(
+        self, queries: np.ndarray, k: int, eligible: np.ndarray, include_known: bool
+    ) -> Iterator[Results[Prediction]]:
+        known, ids, names = self.known.mask(queries), self.graph.entities, self.graph.entity_names
+        found = self.budgeted_top_k(queries, self.tensor(eligible & (~known | include_known)), k)
+        for is_known, entities, scores, cut_short in zip(
+            known, *(part.tolist() for part in found), strict=True
+        ):
+            answers = (
+                Prediction(ids[entity], names[entity], score, bool(is_known[entity]))
+                for entity, score in zip(entities, scores, strict=True)
+                if entity >= 0
+            )
+            yield Results(answers, exact=not cut_short and self.rank_limit is None)
 
     def score(self, facts: Iterable[Sequence[Any]]) -> list[float]:
         """log p(tail | head, relation) for each (head, relation, tail) or (head, relation, tail, time)."""
@@ -236,7 +258,7 @@ class LinkPredictor(nn.Module, ABC):
         """`log_probs` for any number of examples `[examples, 4]`, without gradients."""
         examples = Examples.group(rows, _ANSWERS_PER_PASS)
         scores = np.empty(len(examples))
-        with self.answering():
+        with self.answering(), self._packed_for(len(examples.queries)):
             for batch in examples.batches(self.batch_size(_ANSWERS_PER_PASS)):
                 scores[batch.source_rows] = self.log_probs(batch).cpu().numpy()
         return scores
@@ -264,8 +286,10 @@ class LinkPredictor(nn.Module, ABC):
         time: Time | None = None,
         max_queries: int | None = None,
         progress: bool = True,
-    ) -> list[Suggestion]:
+    ) -> Results[Suggestion]:
         """The `k` likeliest facts that neither training nor an edit has decided. Held-out facts play no part.
+
+        The list's `exact` is False where a query's search may have missed better answers.
 
         Args:
             entities: Only facts with one of these as head or tail.
@@ -276,7 +300,8 @@ class LinkPredictor(nn.Module, ABC):
         """
         from kgflat.models.missing_facts import suggest
 
-        return suggest(self, k, entities, relations, time, max_queries, progress)
+        with self.packed():
+            return suggest(self, k, entities, relations, time, max_queries, progress)
 
     def save(self, run: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write a run: a folder that `kgflat.load` opens with nothing else."""

@@ -3,13 +3,14 @@
 from kgflat.search.beam import beam_ranks, beam_top_k
 from kgflat.search.exact import exact_ranks, exact_top_k
 from kgflat.search.options import Search
-from kgflat.search.step import TIE, Nodes, Step
+from kgflat.search.step import TIE, Nodes, Round, Step
 from kgflat.search.trie import ListedSubtotals, Subtotals, Trie
 
 __all__ = [
     "TIE",
     "ListedSubtotals",
     "Nodes",
+    "Round",
     "Search",
     "Step",
     "Subtotals",

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from kgflat.ragged import pick, sum_by
+from kgflat.ragged import pick
 from kgflat.search.options import Search
-from kgflat.search.step import LOWEST_KEY, TIE, Nodes, Step, best, gather, sort_key
+from kgflat.search.pool import LOWEST_KEY, Pool, gather, sort_key
+from kgflat.search.step import TIE, Nodes, Step
 from kgflat.search.trie import Subtotals
 
 
@@ -30,42 +31,41 @@ def _finished(step: Step, allowed: Tensor, search: Search, k: int) -> tuple[Tens
     cells, copy = torch.unique(leaves.query * len(trie) + leaves.node, return_inverse=True)
     rows = torch.arange(len(copy), device=copy.device)
     leaves = leaves.take(torch.zeros_like(cells).scatter_reduce_(0, copy, rows, "amax"))
-    leaves = leaves.take(allowed[leaves.query, trie.entity[leaves.node]])
-    merit = leaves.score / trie.depth[leaves.node] ** search.length_penalty
-    index = best(sort_key(merit, trie.start[leaves.node]), leaves.query, len(allowed), k)
-    entities = gather(trie.entity[leaves.node], index, -1)
-    return entities, gather(leaves.score, index, -torch.inf), gather(merit, index, -torch.inf)
+    found = Pool(step, leaves.where(allowed[leaves.query, trie.entity[leaves.node]]), len(allowed))
+    merit = found.nodes.score / trie.depth[found.nodes.node] ** search.length_penalty
+    index = found.best(sort_key(merit, found.place), k)
+    scores = gather(found.nodes.score, index, -torch.inf)
+    return gather(found.entity, index, -1), scores, gather(merit, index, -torch.inf)
 
 
 def _decode(step: Step, allowed: Tensor, search: Search) -> Nodes:
-    trie, queries = step.trie, len(allowed)
-    allowed_below = Subtotals(trie, allowed)
-    beams, leaves = step.roots(), []
-    if search.method == "sample":
-        beams = beams.take(beams.query.repeat_interleave(search.beams))
-    generator = torch.Generator(allowed.device).manual_seed(0)
-    while len(beams.node):
-        children, parent = step.expand(beams) if search.constrained else step.expand_freely(beams)
-        ends = children.token == step.end_token
-        ends |= gather(trie.entity, children.node, -1) >= 0
+    """The leaves that the beams reach."""
+    queries, sampling = len(allowed), search.method == "sample"
+    allowed_below, generator = Subtotals(step.trie, allowed), torch.Generator(allowed.device).manual_seed(0)
+    pool: Pool | None = Pool(step, step.roots(), queries, 1)
+    going = torch.arange(queries, device=allowed.device)[:, None].expand(-1, search.beams if sampling else 1)
+    ended = []
+    while pool and (pool := pool.opened(going, freely=not search.constrained)):
+        children = pool.nodes
+        ends = (children.token == step.end_token) | (gather(step.trie.entity, children.node, -1) >= 0)
         score = children.score
-        if search.method == "sample":
+        if sampling:
             # The best child after Gumbel noise is a draw from the children's distribution.
             score = score - torch.empty_like(score).exponential_(generator=generator).log()
         key = sort_key(score, children.token)
         if search.constrained:
             # A branch is closed when it holds no allowed entity, such as one of other known answers.
-            key = key.masked_fill(allowed_below(children.query, children.node) == 0, LOWEST_KEY)
+            key.masked_fill_(allowed_below(children.query, children.node) == 0, LOWEST_KEY)
+        if sampling:
+            drawn = key.new_full((going.numel(),), LOWEST_KEY).scatter_reduce_(0, pool.parent, key, "amax")
+            key.masked_fill_(key < pick(drawn, pool.parent), LOWEST_KEY)
 
-        if search.method == "sample":
-            kept = going = best(key, parent, len(beams.node), 1)
-        else:
-            # As in `generate`, a beam that ends leaves its place to the next best.
-            kept = best(key, children.query, queries, search.beams)
-            going = best(key.masked_fill(ends, LOWEST_KEY), children.query, queries, search.beams)
-        kept, going = kept[kept >= 0], going[going >= 0]
-        leaves.append(children.take(kept[ends[kept] & (children.node[kept] >= 0)]))
-        beams = children.take(going[~ends[going]])
+        # As in `generate`, a beam that ends leaves its place to the next best.
+        kept = pool.best(key, search.beams).flatten()
+        going = pool.best(key.masked_fill(ends, LOWEST_KEY), search.beams)
+        best = children.take(kept.clamp_min(0))
+        ended.append(best._replace(node=best.node.masked_fill(~gather(ends, kept, False), -1)))
         # A query whose beams have all left the trie can find nothing more.
-        beams = beams.take(pick(sum_by((beams.node >= 0).long(), beams.query, queries), beams.query) > 0)
-    return Nodes.merge(leaves)
+        going.masked_fill_((gather(children.node, going, -1) < 0).all(1, keepdim=True), -1)
+    leaves = Nodes.merge(ended)
+    return leaves.where(leaves.node >= 0)

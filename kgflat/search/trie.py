@@ -1,13 +1,14 @@
 """The trie of entity codes: marisa-trie stores it, and flat arrays derived from that serve decoding."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 
 import marisa_trie
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kgflat.ragged import pick, spread
+from kgflat.ragged import pick, runs
 
 # A key has one character per token. This offset clears NUL and the surrogates, which a key cannot hold.
 _FIRST_CHARACTER = 0x10000
@@ -59,30 +60,47 @@ class Trie(nn.Module):
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Trie":
         """The inverse of `trie.codes.tobytes()`."""
-        return cls._of_stored(marisa_trie.RecordTrie(_ENTITY_FORMAT).frombytes(stored))
-
-    @classmethod
-    def _of_stored(cls, codes: marisa_trie.RecordTrie) -> "Trie":
+        codes = marisa_trie.RecordTrie(_ENTITY_FORMAT).frombytes(stored)
         keys = [""] * len(codes)
         for key, (entity,) in codes.iteritems():
             keys[entity] = key
         return cls({"codes": _stored(codes), **_flatten(*_sorted(keys))})
 
-    def extended(self, tokens: Sequence[int]) -> "Trie":
-        """With a further entity for each of these tokens, as a child of the root. No other code changes."""
-        first = len(self.order)
-        added = [(chr(_FIRST_CHARACTER + token), (first + index,)) for index, token in enumerate(tokens)]
-        codes = marisa_trie.RecordTrie(_ENTITY_FORMAT, self.codes.items() + added)
-        return self._of_stored(codes).to(self.token.device)
+    def extended(self, tokens: Tensor) -> "Trie":
+        """With a further entity for each of these tokens, as a child of the root. No other code changes.
+
+        The tokens ascend from above all others. `codes` does not hold them.
+        """
+        other, count, at = copy(self), len(tokens), int(self.child_offsets[1])
+        new = torch.arange(count, device=tokens.device)
+        entities, ones = len(self.order) + new, torch.ones_like(new)
+        paths = nn.functional.pad(torch.stack([0 * new, at + new], 1), (0, self.paths.shape[1] - 2), value=-1)
+        offsets = self.child_offsets + count * (self.child_offsets >= at)
+        inserted = {"token": tokens, "depth": ones, "start": entities, "size": ones, "entity": entities}
+        other._buffers = {
+            **{name: _insert(self.get_buffer(name), at, values) for name, values in inserted.items()},
+            "child_offsets": _insert(offsets, at, offsets[at] * ones),
+            "order": torch.cat([self.order, entities]),
+            "paths": torch.cat([self.paths + count * (self.paths >= at), paths]),
+        }
+        other.size[0] += count
+        return other
+
+    def places(self) -> Tensor:
+        """The inverse of `order`."""
+        count = torch.arange(len(self.order), device=self.order.device)
+        return torch.empty_like(count).index_copy_(0, self.order, count)
 
     def __len__(self) -> int:
         return len(self.token)
 
-    def branches(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+    def fanout(self, nodes: Tensor) -> Tensor:
+        """How many children each node has; none for -1."""
+        return pick(self.child_offsets, nodes + 1) - pick(self.child_offsets, nodes.clamp_min(0))
+
+    def branches(self, nodes: Tensor, children: int | None = None) -> tuple[Tensor, Tensor]:
         """For every child of these nodes, its parent's index in `nodes`, and the child."""
-        first = pick(self.child_offsets, nodes)
-        parent, place = spread(pick(self.child_offsets, nodes + 1) - first)
-        return parent, pick(first, parent) + place
+        return runs(pick(self.child_offsets, nodes.clamp_min(0)), self.fanout(nodes), children)
 
 
 class Subtotals:
@@ -119,6 +137,10 @@ class ListedSubtotals:
             pick(self._totals, torch.searchsorted(self._keys, at)) for at in (start, start + size)
         )
         return after - before + size * pick(self._even, row)
+
+
+def _insert(array: Tensor, at: int, values: Tensor) -> Tensor:
+    return torch.cat([array[:at], values, array[at:]])
 
 
 def _stored(codes: marisa_trie.RecordTrie) -> Tensor:

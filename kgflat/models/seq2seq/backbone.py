@@ -1,4 +1,4 @@
-"""transformers' T5 layers, run on unpadded tokens."""
+"""A pretrained T5: its token tables, its encoder and its decoder's blocks."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from kgflat.matmul import Linear, linear, padded
+from kgflat.matmul import linear, padded
 from kgflat.models.attention import MASKED, mix
 from kgflat.models.hub import loading, require_family
-from kgflat.ragged import Grid, spread
+from kgflat.models.seq2seq.layers import Stack, norm
+from kgflat.pairs import cells, from_tables, pair_logits
+from kgflat.ragged import Grid, number, spread
 from kgflat.text import TextTokenizer
 
 _ARCHITECTURE = (
@@ -52,32 +54,20 @@ class Backbone(nn.Module):
 
     def __init__(self, architecture: dict[str, Any], dropout: float) -> None:
         """The weights are empty until `load_state_dict(..., assign=True)`."""
-        from transformers import T5Config
-        from transformers.models.t5.modeling_t5 import T5Block, T5LayerNorm
-
         super().__init__()
         self.architecture = architecture
         self.width: int = architecture["d_model"]
+        self.heads: int = architecture["num_heads"]
         self.start_token: int = architecture["start_token"]
         self.dropout = nn.Dropout(dropout)
         # For a trainer that keeps a dense `.grad` on the token tables. Each look-up then adds only its own
         # rows to it, where it would otherwise allocate and fill a whole table.
         self.sparse_gradients = False
 
-        def stack(layers: int, is_decoder: bool) -> nn.ModuleList:
-            settings = {name: architecture[name] for name in _ARCHITECTURE}
-            config = T5Config(**settings, dropout_rate=dropout, is_decoder=is_decoder)
-            return nn.ModuleList(T5Block(config, index == 0, layer_idx=index) for index in range(layers))
-
         with torch.device("meta"):
-            self.encoder: Any = stack(architecture["num_layers"], is_decoder=False)
-            self.decoder: Any = stack(architecture["num_decoder_layers"], is_decoder=True)
-            self.encoder_norm = T5LayerNorm(self.width, architecture["layer_norm_epsilon"])
-            self.decoder_norm = T5LayerNorm(self.width, architecture["layer_norm_epsilon"])
-            for parent in list(self.modules()):
-                for name, layer in list(parent.named_children()):
-                    if isinstance(layer, nn.Linear):
-                        setattr(parent, name, Linear(layer.in_features, layer.out_features))
+            self.encoder: Any = Stack(architecture, dropout, is_decoder=False)
+            self.decoder: Any = Stack(architecture, dropout, is_decoder=True)
+            self.encoder_norm, self.decoder_norm = norm(architecture), norm(architecture)
             shape = (architecture["vocab_size"], self.width)
             self.embeddings = nn.Parameter(torch.empty(shape))
             self.head = None if architecture["tied_head"] else nn.Parameter(torch.empty(shape))
@@ -118,34 +108,47 @@ class Backbone(nn.Module):
     def encode(self, inputs: Tensor, grid: Grid, visible: Tensor) -> Memory:
         """Encode input vectors `[tokens, width]`. No attention falls on a token that is not `visible`."""
         mask = (~grid.pad(visible))[:, None, None] * MASKED
-        bias = self.encoder[0].layer[0].SelfAttention.compute_bias(grid.columns, grid.columns) + mask
+        place = torch.arange(grid.columns, device=inputs.device)
+        bias = self.encoder.position_bias(place[:, None] - place) + mask
+
+        def to_self(asking: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            return self.attend(grid, grid.pad(keys), grid.pad(values), bias, asking)
+
         states = self.dropout(inputs)
         for block in self.encoder:
-            layer, attention = block.layer[0], block.layer[0].SelfAttention
-            normed = layer.layer_norm(states)
-            keys, values = grid.pad(attention.k(normed)), grid.pad(attention.v(normed))
-            states = states + layer.dropout(attend(attention, normed, grid, keys, values, bias))
-            states = block.layer[-1](states)
+            states = block(states, to_self)
         return Memory(self.dropout(self.encoder_norm(states)), grid, mask)
 
-    def logits(self, states: Tensor, tokens: Tensor | None = None) -> Tensor:
-        """From decoder states `[nodes, width]` to `[nodes, tokens]`, by default for the whole vocabulary."""
-        head = self.embeddings if self.head is None else self.head
-        if self.architecture["scaled_outputs"]:
-            states = states * self.width**-0.5
-        if tokens is None:
-            return linear(states, head).float()
-        rows = nn.functional.embedding(padded(tokens), head, sparse=self.sparse_gradients)
-        return linear(states, rows)[:, : len(tokens)].float()
+    def attend(self, grid: Grid, keys: Tensor, values: Tensor, bias: Tensor, asking: Tensor) -> Tensor:
+        """Attention from `asking` `[items, inner]` to their row's keys and values `[rows, positions, inner]`.
 
+        Only this product is padded. The linear layers, where the time goes, never are.
+        """
+        dropout = self.dropout.p if self.training else 0.0
+        return grid.unpad(mix(grid.pad(asking), keys, values, bias, self.heads, dropout, scale=1.0))
 
-def attend(attention: Any, states: Tensor, grid: Grid, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
-    """Attention from `states` `[items, width]` to their row's keys and values `[rows, positions, inner]`.
+    @property
+    def output_table(self) -> Tensor:
+        return self.embeddings if self.head is None else self.head
 
-    Only this product is padded. The linear layers, where the time goes, never are.
-    """
-    asking, dropout = grid.pad(attention.q(states)), attention.dropout if attention.training else 0.0
-    return attention.o(grid.unpad(mix(asking, keys, values, bias, attention.n_heads, dropout, scale=1.0)))
+    @property
+    def output_scale(self) -> float:
+        return self.width**-0.5 if self.architecture["scaled_outputs"] else 1.0
+
+    def logits(self, states: Tensor) -> Tensor:
+        """From decoder states `[nodes, width]` to `[nodes, vocabulary]`."""
+        return linear(states * self.output_scale, self.output_table).float()
+
+    def token_logits(self, states: Tensor, state: Tensor, token: Tensor, normalised: bool) -> Tensor:
+        """For pairs of a state's index and a token. They may be `normalised` over the vocabulary."""
+        if not torch.is_grad_enabled():
+            pairs = states * self.output_scale, self.output_table, state, token
+            return from_tables(*pairs, normalised=True) if normalised else pair_logits(*pairs)
+        if normalised:
+            return cells(self.logits(states).log_softmax(1), state, token)
+        needed, token = number(token, len(self.embeddings))
+        rows = nn.functional.embedding(padded(needed), self.output_table, sparse=self.sparse_gradients)
+        return cells(linear(states * self.output_scale, rows), state, token).float()
 
 
 def _download(name: str) -> tuple[Any, TextTokenizer]:

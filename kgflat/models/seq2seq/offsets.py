@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from kgflat.models.extra_ffn import ExtraFFN, pair_logits
+from kgflat.models.extra_ffn import ExtraFFN
 from kgflat.models.patch import Patch
 from kgflat.models.slots import Fired
+from kgflat.pairs import pair_logits
 from kgflat.ragged import pick
 
 

@@ -13,16 +13,18 @@ import torch
 from torch import Tensor, nn
 
 from kgflat.evidence import Evidence, Traits
+from kgflat.evidence.model import Verdict
 from kgflat.graph import Graph
 from kgflat.graph.queries import Examples
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.forks import Forks
 from kgflat.models.patch import Patch
+from kgflat.models.seq2seq import searching
 from kgflat.models.seq2seq.backbone import Backbone, Memory
 from kgflat.models.seq2seq.config import Seq2SeqConfig
 from kgflat.models.seq2seq.offsets import Offsets
 from kgflat.models.seq2seq.preparing import prepare
-from kgflat.models.seq2seq.scorer import Prior, Scorer
+from kgflat.models.seq2seq.scorer import Prior, Scorer, evidence_scores
 from kgflat.models.seq2seq.spans import Speller
 from kgflat.models.seq2seq.tree_decoder import TreeDecoder, TwinDecoder
 from kgflat.ragged import Grid, pick, sum_by
@@ -31,18 +33,10 @@ from kgflat.search import (
     Search,
     Subtotals,
     Trie,
-    beam_ranks,
-    beam_top_k,
-    exact_ranks,
-    exact_top_k,
 )
-from kgflat.search.options import NODES_PER_RESULT
 from kgflat.sizes import is_large
 from kgflat.text import PROMPTS, QueryLayout, TextTokenizer, Tokens, Wording
 from kgflat.text.packed import pack
-
-_SEARCH_BYTES = 2**30  # what one batch's decoder cache may take
-_RANKED_AT_ONCE = 4096  # answers, whose paths are all decoded
 
 
 class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
@@ -112,17 +106,17 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         query, answers = self.tensor(examples.owners), self.tensor(examples.answers)
         if hide_answers and self.evidence is not None:
             # The network reads a query once, but each answer has its own evidence, without that one fact.
-            scorer = self._scorer(examples.queries, hidden=(query, answers))
+            scorer = self.scorer(examples.queries, hidden=(query, answers))
             row = torch.arange(len(query), device=self.device)
         else:
-            scorer, row = self._scorer(examples.queries), query
+            scorer, row = self.scorer(examples.queries), query
         return scorer.log_probs(scorer.decode_paths(query, row, answers))
 
     def log_probs_by_trust(self, examples: Examples, trusts: Tensor) -> Tensor:
         """`log_probs` for each of these values of `trust`, `[trusts, examples]`, from one network pass."""
         query = self.tensor(examples.owners)
         with self._trusting(1.0):
-            scorer = self._scorer(examples.queries)
+            scorer = self.scorer(examples.queries)
         paths = scorer.decode_paths(query, query, self.tensor(examples.answers))
         return torch.stack(
             [scorer.reweighted(trust * self.network_weight).log_probs(paths) for trust in trusts]
@@ -132,49 +126,29 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         return self.budgeted_top_k(queries, allowed, k)[:2]
 
     def budgeted_top_k(self, queries: np.ndarray, allowed: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
-        scorer = self._scorer(queries, wanted=allowed)
-        if self.search.method == "exact":
-            return exact_top_k(scorer, allowed, k, self._budget(k))
-        found = beam_top_k(scorer, allowed, k, replace(self.search, beams=max(k, self.search.beams)))
-        return *found, allowed.new_zeros(len(queries))
+        entities, scores, cut_short = searching.top_k(self, queries, allowed, k)
+        return entities, scores, cut_short
 
     def ranks(self, examples: Examples, rivals: Tensor, cap: int | None) -> Tensor:
         return self.budgeted_ranks(examples, rivals, cap)[0]
 
     def budgeted_ranks(self, examples: Examples, rivals: Tensor, cap: int | None) -> tuple[Tensor, Tensor]:
-        exact, owners = self.search.method == "exact", examples.owners
-        ranks, cut_short = [], rivals.new_zeros(len(examples))
-        size = _RANKED_AT_ONCE if exact else self.batch_size(cap)
-        for part in (slice(start, start + size) for start in range(0, len(examples), size)):
-            # Each answer gets its own beams, or a query's answers would crowd each other out.
-            rows = np.unique(owners[part]) if exact else owners[part]
-            query = self.tensor(rows.searchsorted(owners[part]) if exact else np.arange(len(rows)))
-            answers, own = self.tensor(examples.answers[part]), rivals[self.tensor(rows)]
-            wanted = own.index_put((query, answers), own.new_ones(()))
-            scorer = self._scorer(examples.queries[rows], wanted=wanted)
-            if exact:
-                found, cut_short[part] = exact_ranks(scorer, own, query, answers, cap, self._budget(cap))
-            else:
-                found = beam_ranks(scorer, wanted, answers, cap or self.search.beams, self.search)
-            ranks.append(found)
-        return torch.cat(ranks), cut_short
-
-    def _budget(self, results: int | None) -> int | None:
-        return self.search.budget(len(self.trained_graph.entities), results)
+        ranks, cut_short = searching.ranks(self, examples, rivals, cap)
+        return ranks, cut_short
 
     def batch_size(self, results: int | None) -> int:
-        if self.search.method == "sample" or not self.search.constrained:
-            # A query's draws must not depend on its batch, and a free beam has a child for every token.
-            return 1
-        height, inner_nodes = self.trie.paths.shape[1], len(self.trie) - len(self.graph.entities)
-        if self.search.method != "exact":
-            nodes = max(self.search.beams, results or 0) * height
-        else:
-            each = NODES_PER_RESULT if self.config.objective == "trie" else NODES_PER_RESULT * height
-            nodes = inner_nodes if results is None else min(inner_nodes, each * results)
-            nodes = min(inner_nodes, self._budget(results) or nodes)
-        node_bytes = 2 * 4 * len(self.backbone.decoder) * self.backbone.width
-        return max(1, min(super().batch_size(results), _SEARCH_BYTES // (nodes * node_bytes)))
+        return min(super().batch_size(results), searching.batch_size(self, results))
+
+    def needing_search(self, queries: np.ndarray) -> np.ndarray:
+        """The indices of the queries for which `evidence_scores` is not the whole answer."""
+        if self.search.method != "exact" or self.uses_network or self.training or self.ffn or self.patch:
+            return np.arange(len(queries))
+        fired = self.fired(queries)
+        return np.empty(0, dtype=np.int64) if fired is None else fired.query.unique().cpu().numpy()
+
+    def evidence_scores(self, queries: np.ndarray) -> Tensor:
+        """`[queries, entities]`."""
+        return evidence_scores(self._verdict(queries), len(self.revision.entities))
 
     def ffn_sites(self) -> dict[str, nn.Module]:
         stacks = {"encoder": self.backbone.encoder, "decoder": self.backbone.decoder}
@@ -192,7 +166,7 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
 
     def forks(self, examples: Examples, with_states: bool) -> Forks:
         query, answers = self.tensor(examples.owners), self.tensor(examples.answers)
-        scorer = self._scorer(examples.queries, edited=False, with_states=with_states)
+        scorer = self.scorer(examples.queries, edited=False, with_states=with_states)
         return scorer.forks(scorer.decode_paths(query, query, answers), with_states)
 
     def patched_states(self, examples: Examples, forks: Forks, patch: Patch) -> Tensor:
@@ -214,12 +188,10 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         return vectors, rows
 
     def _output_vectors(self) -> tuple[Tensor, Tensor]:
-        backbone = self.backbone
-        head = (backbone.embeddings if backbone.head is None else backbone.head).detach()
+        head = self.backbone.output_table.detach()
         tokens, rows = self.trie.token.unique(return_inverse=True)
         has_vector = (tokens >= 0) & (tokens < len(head))  # neither the root nor an added entity
-        scale = backbone.width**-0.5 if backbone.architecture["scaled_outputs"] else 1.0
-        return pick(head, tokens * has_vector) * (scale * has_vector[:, None]), rows
+        return pick(head, tokens * has_vector) * (self.backbone.output_scale * has_vector[:, None]), rows
 
     def wordings(self, entities: Sequence[int]) -> list[Wording]:
         names, descriptions = self.graph.entity_names, self.graph.entity_descriptions
@@ -236,8 +208,8 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         self.layout = self._trained_layout.grown(self.graph, spans, relations)
         self.added_prompts = self._first_prompts()[len(self.prompts) :]
         # Each added entity's code is one token of its own, past the vocabulary.
-        tokens = [len(self.backbone.embeddings) + index for index in range(len(entities))]
-        self.trie = self._trained_trie.extended(tokens) if tokens else self._trained_trie
+        tokens = len(self.backbone.embeddings) + torch.arange(len(entities), device=self.device)
+        self.trie = self._trained_trie.extended(tokens) if entities else self._trained_trie
 
     @property
     def has_evidence(self) -> bool:
@@ -270,7 +242,7 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         rate = self.config.seq2seq_dropout if self.training else 0.0
         return ~tokens.is_text | (torch.rand(len(tokens.ids), device=self.device) >= rate if rate else True)
 
-    def _scorer(
+    def scorer(
         self,
         queries: np.ndarray,
         wanted: Tensor | None = None,
@@ -278,7 +250,8 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         edited: bool = True,
         with_states: bool = False,
     ) -> Scorer:
-        prior, decoder, offsets = self._prior(self.tensor(queries), hidden), None, None
+        """`hidden` are a query's index and an answer for each of the scorer's rows, as in training."""
+        prior, decoder, offsets = self._prior(queries, hidden), None, None
         fired, change = (self.fired(queries), self.ffn or self.patch) if edited else (None, None)
         if fired is not None or change is not None:
             offsets = Offsets(len(queries), fired, change, None if change is None else self.output_vectors())
@@ -330,34 +303,40 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         grid = Grid.of_lists(tokens.query, len(queries))
         return self.backbone.encode(self.embed(tokens), grid, self.visible(tokens))
 
-    def _prior(self, queries: Tensor, hidden: tuple[Tensor, Tensor] | None) -> Prior | None:
+    def _prior(self, queries: np.ndarray, hidden: tuple[Tensor, Tensor] | None) -> Prior | None:
         if self.evidence is None:
             return None
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            if hidden is None and self.graph is not self.trained_graph:
-                mass, known = self.evidence.in_grown_graph(queries, len(self.graph.entities))
-            elif hidden is None and self.remembers:
-                evidence, keys = self.evidence, list(map(tuple, queries.tolist()))
-                kept = self.remembered(
-                    "evidence", keys, lambda new: zip(*evidence(queries[new]), strict=True)
-                )
-                mass, known = map(torch.stack, zip(*kept, strict=True))
-            elif hidden is None:
-                mass, known = self.evidence(queries)
-            else:
-                return Prior(self._hidden_mass(self.evidence, queries, *hidden), self.network_weight, None)
+        if hidden is not None:
+            return Prior(self._hidden_mass(self.tensor(queries), *hidden), self.network_weight, None)
+        mass, known = self._verdict(queries)
         return Prior(Subtotals(self.trie, mass), self.network_weight * self.trust, known)
 
-    def _hidden_mass(
-        self, evidence: Evidence, queries: Tensor, query: Tensor, answers: Tensor
-    ) -> Subtotals | ListedSubtotals:
-        # The evidence is weak for a relation without facts, and the network must practise that too.
-        rate = evidence.reader.disguise_rate if self.training else 0.0
-        disguised = torch.rand(len(queries), device=self.device) < rate
-        examples = queries[query], answers, disguised[query]
-        if is_large(len(self.trained_graph.entities)):
-            return ListedSubtotals(self.trie, *evidence.shortlist(*examples))
-        return Subtotals(self.trie, evidence(*examples).mass)
+    @contextmanager
+    def _reading_evidence(self) -> Iterator[Evidence]:
+        assert self.evidence is not None
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            yield self.evidence
+
+    def _verdict(self, queries: np.ndarray) -> Verdict:
+        rows = self.tensor(queries)
+        with self._reading_evidence() as evidence:
+            if self.graph is not self.trained_graph:
+                return evidence.in_grown_graph(rows, len(self.graph.entities))
+            if not self.remembers:
+                return evidence(rows)
+            keys = list(map(tuple, queries.tolist()))
+            kept = self.remembered("evidence", keys, lambda new: zip(*evidence(rows[new]), strict=True))
+        return Verdict(*map(torch.stack, zip(*kept, strict=True)))
+
+    def _hidden_mass(self, queries: Tensor, query: Tensor, answers: Tensor) -> Subtotals | ListedSubtotals:
+        with self._reading_evidence() as evidence:
+            # The evidence is weak for a relation without facts, and the network must practise that too.
+            rate = evidence.reader.disguise_rate if self.training else 0.0
+            disguised = torch.rand(len(queries), device=self.device) < rate
+            examples = queries[query], answers, disguised[query]
+            if is_large(len(self.trained_graph.entities)):
+                return ListedSubtotals(self.trie, *evidence.shortlist(*examples))
+            return Subtotals(self.trie, evidence(*examples).mass)
 
     def write(self, folder: Path) -> None:
         settings = {"config": asdict(self.config), "architecture": self.backbone.architecture}

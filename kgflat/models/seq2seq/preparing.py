@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+import tokenizers
 import torch
 from torch import Tensor
 
@@ -65,7 +66,7 @@ def prepare(graph: Graph, config: Seq2SeqConfig, tokenizer: TextTokenizer, embed
         if not large:
             return compute()
         arrays = cached(
-            map(_content, (_FORMAT_VERSION, relations, *sources)),
+            map(_content, (_FORMAT_VERSION, tokenizers.__version__, relations, *sources)),
             lambda: {name: tensor.numpy() for name, tensor in compute().items()},
         )
         return {name: torch.from_numpy(array) for name, array in arrays.items()}

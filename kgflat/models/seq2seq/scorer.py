@@ -8,13 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from kgflat.evidence.model import Verdict
 from kgflat.models.editable import NEWCOMER_SHARE
 from kgflat.models.forks import Forks, log_totals
 from kgflat.models.seq2seq.backbone import Backbone
 from kgflat.models.seq2seq.offsets import Offsets
 from kgflat.models.seq2seq.tree_decoder import TreeDecoder
 from kgflat.ragged import Grid, log_softmax_by, pick, spread, sum_by
-from kgflat.search import ListedSubtotals, Nodes, Subtotals, Trie
+from kgflat.search import ListedSubtotals, Nodes, Round, Subtotals, Trie
 
 # All of a query's new answers together weigh this much of one known answer, so known answers come first.
 NEW_ANSWERS_WEIGHT = 0.25
@@ -71,13 +72,13 @@ class Scorer:
         self.trie, self.end_token, self.conserves_mass = trie, end_token, not over_vocabulary
         self._backbone, self._decoder, self._prior, self._queries = backbone, decoder, prior, queries
         self._offsets, self._newcomers = offsets, newcomers
+        # An extra FFN needs the states even of a network that has no weight.
+        self._heeds_network = prior is None or backbone.training or bool(prior.network_weight)
         self._log_new = torch.zeros(queries, device=trie.token.device)
         self._known = None if prior is None else prior.known
         if self._known is not None:
             self._known_below = Subtotals(trie, self._known if wanted is None else self._known & wanted)
-            known = self._known.count_nonzero(1)
-            new = NEW_ANSWERS_WEIGHT * (known < self._known.shape[1])
-            self._log_share, self._log_new = -(known + new).log(), (new / (known + new)).log()
+            self._log_share, self._log_new = _log_shares(self._known)
 
     def roots(self) -> Nodes:
         query = torch.arange(self._queries, device=self.trie.token.device)
@@ -87,45 +88,43 @@ class Scorer:
         carried = torch.stack([self._log_new, torch.zeros_like(self._log_new)], dim=1)
         return Nodes(query, root, start, torch.zeros_like(self._log_new), root - 1, carried)
 
-    def expand(self, nodes: Nodes) -> tuple[Nodes, Tensor]:
-        slots, states = self._decode(nodes.query, nodes.token, nodes.parent)
-        parent, child, log_probs = self._choose(states, slots - slots[0], nodes.query, nodes.node)
-        query, carried = pick(nodes.query, parent), pick(nodes.carried, parent)
+    def expand(self, opened: Round) -> tuple[Nodes, Tensor]:
+        nodes = opened.nodes
+        slots, states = self._grow(opened)
+        parent, child = self.trie.branches(nodes.node, opened.children)
+        query, token, carried = (
+            pick(nodes.query, parent),
+            pick(self.trie.token, child),
+            pick(nodes.carried, parent),
+        )
+        log_probs = self._choose(states, parent, query, child, parent, len(slots))
         as_new, shift = carried[:, 0].add_(log_probs), carried[:, 1]
         score = self._with_known(as_new, query, child)
         if self._offsets is not None:
-            item = pick(self._offsets.reach(nodes.query, nodes.node), parent).nonzero()[:, 0]
-            fork, row, branch = pick(parent, item), pick(query, item), pick(child, item)
-            whole = self._whole(pick(as_new, item), row, branch)
-            log_probs = whole - pick(self._whole(nodes.carried[:, 0], nodes.query, nodes.node), fork)
-            shift[item] += self._shifts(log_probs, self._offsets(states, fork, row, branch), fork, len(slots))
+            whole = self._whole(as_new, query, child)
+            log_probs = whole - pick(self._whole(nodes.carried[:, 0], nodes.query, nodes.node), parent)
+            shifts = self._shifts(log_probs, self._offsets(states, parent, query, child), parent, len(slots))
+            shift += shifts.where(pick(self._offsets.reach(nodes.query, nodes.node), parent), 0)
             # Where an edit can move mass below a node, only its whole probability is sure to bound it.
-            score = (
-                score.index_put((item,), whole.where(self._offsets.reach(row, branch), pick(score, item)))
-                + shift
-            )
-        return Nodes(query, child, pick(self.trie.token, child), score, pick(slots, parent), carried), parent
+            score = whole.where(self._offsets.reach(query, child), score) + shift
+        return Nodes(query, child, token, score, pick(slots, parent), carried), parent
 
-    def expand_freely(self, nodes: Nodes) -> tuple[Nodes, Tensor]:
-        slots, states = self._decode(nodes.query, nodes.token, nodes.parent)
+    def expand_freely(self, opened: Round) -> tuple[Nodes, Tensor]:
+        nodes = opened.nodes
+        slots, states = self._grow(opened)
         assert states is not None
-        log_probs = self._backbone.logits(states[:, : self._backbone.width]).log_softmax(
-            1
-        )  # [nodes, vocabulary]
-        log_probs = torch.nn.functional.pad(log_probs, (0, self._newcomers), value=-torch.inf)
+        logits = self._backbone.logits(states[:, : self._backbone.width])  # [nodes, vocabulary]
+        log_probs = torch.nn.functional.pad(logits.log_softmax(1), (0, self._newcomers), value=-torch.inf)
         node = torch.full_like(log_probs, -1, dtype=torch.long)
-        on_trie = (nodes.node >= 0).nonzero()[:, 0]
-        parent, child = self.trie.branches(nodes.node[on_trie])
-        cells = on_trie[parent], self.trie.token[child]
+        parent, child = self.trie.branches(nodes.node, opened.children)
+        cells = parent, self.trie.token[child]
         node[cells], log_probs[cells] = child, self._with_newcomers(log_probs[cells], child)
         if self._offsets is not None:
-            log_probs[cells] += self._offsets(states, cells[0], nodes.query[cells[0]], child)
+            log_probs[cells] += self._offsets(states, parent, nodes.query[parent], child)
             log_probs = log_probs.log_softmax(1)
-        parent, token = spread(torch.full_like(slots, log_probs.shape[1]))
-        score = (nodes.score[:, None] + log_probs).flatten()
-        return Nodes(
-            nodes.query[parent], node.flatten(), token, score, slots[parent], nodes.carried[parent]
-        ), parent
+        parent, token = spread(torch.full_like(slots, log_probs.shape[1]), log_probs.numel())
+        query, score = nodes.query[parent], (nodes.score[:, None] + log_probs).flatten()
+        return Nodes(query, node.flatten(), token, score, slots[parent], nodes.carried[parent]), parent
 
     def decode_paths(self, query: Tensor, row: Tensor, answers: Tensor) -> DecodedPaths:
         """One decoder pass over the union of the answers' paths."""
@@ -137,7 +136,7 @@ class Scorer:
         decoded, slot = torch.unique(query[example] * len(trie) + node, return_inverse=True)
         parent = torch.empty_like(decoded).index_put_((slot,), slot.roll(1).masked_fill(depth == 0, -1))
         token = trie.token[decoded % len(trie)].masked_fill(parent < 0, self._backbone.start_token)
-        _, states = self._decode(decoded // len(trie), token, parent)
+        states = None if self._decoder is None else self._decoder.decode(decoded // len(trie), token, parent)
 
         forks, fork = torch.unique(row[example] * len(trie) + node, return_inverse=True)
         fork_slot = torch.empty_like(forks).index_put_((fork,), slot)
@@ -146,9 +145,7 @@ class Scorer:
 
     def log_probs(self, paths: DecodedPaths) -> Tensor:
         """The log-probability of each answer."""
-        owner, child, log_probs = self._choose(
-            paths.states, paths.fork_state, paths.fork_row, paths.fork_node
-        )
+        owner, child, log_probs = self._at_forks(paths)
         chosen = torch.searchsorted(owner, paths.fork) + paths.child
         total = sum_by(pick(log_probs, chosen), paths.example, len(paths.row))
         if self._known is not None:
@@ -165,9 +162,7 @@ class Scorer:
 
     def forks(self, paths: DecodedPaths, with_states: bool) -> Forks:
         """What these paths pass through, before any edit."""
-        owner, child, log_probs = self._choose(
-            paths.states, paths.fork_state, paths.fork_row, paths.fork_node
-        )
+        owner, child, log_probs = self._at_forks(paths)
         log_probs, count = self._given_fork(paths, owner, child, log_probs), len(paths.fork_row)
         states = log_probs.new_empty(count, 0)
         if with_states:
@@ -183,55 +178,44 @@ class Scorer:
         assert self._prior is not None
         other = copy(self)
         other._prior = self._prior._replace(network_weight=network_weight)
+        other._heeds_network = bool(network_weight)
         return other
 
-    def _decode(self, query: Tensor, token: Tensor, parent: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The new nodes' slots and states."""
-        slots = torch.arange(len(query), device=query.device)
+    def _grow(self, opened: Round) -> tuple[Tensor, Tensor | None]:
+        """The opened nodes' slots and states."""
+        slots = torch.arange(len(opened.nodes.node), device=opened.nodes.node.device)
         if self._decoder is None:
             return slots, None
-        return slots + len(self._decoder), self._decoder.grow(query, token, parent)
+        return slots + self._decoder.slots, self._decoder.grow(opened, self.trie.paths.shape[1])
+
+    def _at_forks(self, paths: DecodedPaths) -> tuple[Tensor, Tensor, Tensor]:
+        """For every child of the paths' forks: its fork, itself, and log p(child | fork) as a new answer."""
+        fork, child = self.trie.branches(paths.fork_node)
+        state, row = pick(paths.fork_state, fork), pick(paths.fork_row, fork)
+        return fork, child, self._choose(paths.states, state, row, child, fork, len(paths.fork_node))
 
     def _choose(
-        self, states: Tensor | None, state: Tensor, row: Tensor, node: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """For every child of these nodes: its parent's index, itself, and log p(child | parent)."""
-        parent, child = self.trie.branches(node)
-        logits, last = torch.zeros(len(child), device=child.device), len(self._backbone.embeddings) - 1
-        # An extra FFN needs the states even of a network that has no weight.
-        if states is not None and (
-            self._prior is None or self._backbone.training or self._prior.network_weight
-        ):
-            token = pick(self.trie.token, child).clamp_max(last)
-            logits = self._network_logits(states[:, : self._backbone.width], pick(state, parent), token)
+        self, states: Tensor | None, state: Tensor, row: Tensor, child: Tensor, fork: Tensor, forks: int
+    ) -> Tensor:
+        """log p(child | fork) for all children of some forks, each with its fork's state and its row."""
+        backbone, logits = self._backbone, torch.zeros(len(child), device=child.device)
+        if states is not None and self._heeds_network:
+            token = pick(self.trie.token, child).clamp_max_(len(backbone.embeddings) - 1)
+            logits = backbone.token_logits(states[:, : backbone.width], state, token, not self.conserves_mass)
         if self._prior is not None:
-            mass = self._prior.mass_below(pick(row, parent), child).clamp_min(_NO_MASS)
-            logits = logits * self._prior.network_weight + mass.float().log()
+            mass = self._prior.mass_below(row, child).float().clamp_min_(_NO_MASS)
+            logits = logits * self._prior.network_weight + mass.log_()
         if self.conserves_mass:
-            logits = log_softmax_by(self._with_newcomers(logits, child, -torch.inf), parent, len(node))
-        return parent, child, self._with_newcomers(logits, child)
+            logits = log_softmax_by(self._with_newcomers(logits, child, -torch.inf), fork, forks)
+        return self._with_newcomers(logits, child)
 
     def _with_newcomers(self, logs: Tensor, child: Tensor, theirs: float | None = None) -> Tensor:
         """Added entities have a fixed share beside the softmax, so that no other score changes."""
         if not self._newcomers:
             return logs
         if theirs is None:
-            theirs = math.log(NEWCOMER_SHARE / (len(self.trie.order) - self._newcomers))
+            theirs = _log_newcomer_share(len(self.trie.order) - self._newcomers)
         return logs.masked_fill(pick(self.trie.token, child) >= len(self._backbone.embeddings), theirs)
-
-    def _network_logits(self, states: Tensor, state: Tensor, token: Tensor) -> Tensor:
-        """For pairs of a state's index and a token. Over the vocabulary, they come normalised."""
-        if self.conserves_mass:
-            # Only the tokens that label one of these edges need a logit.
-            needed = torch.zeros(len(self._backbone.embeddings), dtype=torch.bool, device=token.device)
-            needed.index_fill_(0, token, True)
-            table, token = (
-                self._backbone.logits(states, needed.nonzero()[:, 0]),
-                pick(needed.cumsum(0), token) - 1,
-            )
-        else:
-            table = self._backbone.logits(states).log_softmax(1)
-        return pick(table.flatten(), state * table.shape[1] + token)
 
     def _with_known(self, as_new: Tensor, row: Tensor, node: Tensor) -> Tensor:
         if self._known is None:
@@ -251,7 +235,7 @@ class Scorer:
         return Subtotals(self.trie, self._known)
 
     def _given_fork(self, paths: DecodedPaths, owner: Tensor, child: Tensor, log_probs: Tensor) -> Tensor:
-        """From what `_choose` gave for these paths' forks to log p(child | fork) with known answers."""
+        """From what `_at_forks` gave to log p(child | fork) with known answers."""
         if self._known is None:
             return log_probs
         steps = pick(log_probs, torch.searchsorted(owner, paths.fork) + paths.child)
@@ -273,3 +257,26 @@ class Scorer:
         """By how much these offsets change the branches' log-probabilities, once normalised again."""
         totals = log_totals(log_probs, offsets, fork, self._rest(log_probs.detach(), fork, forks))
         return offsets - pick(totals, fork)
+
+
+def evidence_scores(verdict: Verdict, newcomers: int) -> Tensor:
+    """What a `Scorer` gives every entity, `[queries, entities]`, where no network or offset has a say.
+
+    The masses along a path then cancel, so no trie is needed.
+    """
+    (mass, known), trained = verdict, verdict.mass.shape[1] - newcomers
+    log_share, log_new = (share[:, None] for share in _log_shares(known))
+    scores = mass.log().add_(log_new - mass.sum(1, keepdim=True).clamp_min(_NO_MASS).log())
+    scores[:, trained:] = log_new + _log_newcomer_share(trained)
+    return torch.where(known, log_share, scores, out=scores)
+
+
+def _log_shares(known: Tensor) -> tuple[Tensor, Tensor]:
+    """The log-probability of each known answer of a query, and of its new answers together, `[queries]`."""
+    count = known.count_nonzero(1)
+    new = NEW_ANSWERS_WEIGHT * (count < known.shape[1])
+    return -(count + new).log(), (new / (count + new)).log()
+
+
+def _log_newcomer_share(trained_entities: int) -> float:
+    return math.log(NEWCOMER_SHARE / trained_entities)

@@ -1,16 +1,22 @@
 """Runs T5's decoder over trees of tokens, so that a shared prefix is decoded once."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from kgflat.models.attention import MASKED
 from kgflat.models.patch import Patch
-from kgflat.models.seq2seq.backbone import Backbone, Memory, attend
-from kgflat.ragged import Grid, pick
+from kgflat.models.seq2seq.backbone import Backbone, Memory
+from kgflat.pairs import listed_products
+from kgflat.ragged import Grid, indices, pick
+from kgflat.search import Round
 
 
 class TreeDecoder:
-    """The decoded nodes of one batch of queries. Each has a *slot*, numbered in order of arrival.
+    """Decodes nodes for one batch of queries: whole trees at once, or round by round for a search.
 
     A node's keys and values are stored once and a query's cross-attention ones once, never once per beam.
     """
@@ -18,92 +24,104 @@ class TreeDecoder:
     def __init__(self, backbone: Backbone, memory: Memory) -> None:
         self._backbone, self._memory = backbone, memory
         self._cross = [
-            (memory.grid.pad(attention.k(memory.states)), memory.grid.pad(attention.v(memory.states)))
-            for attention in (block.layer[1].EncDecAttention for block in backbone.decoder)
+            [memory.grid.pad(part) for part in block.layer[1].keys_and_values(memory.states)]
+            for block in backbone.decoder
         ]
-        self._parents = torch.empty(0, dtype=torch.long, device=memory.states.device)  # [slots]
-        self._cache: dict[tuple[int, str], Tensor] = {}  # [at least slots, inner]
+        self.slots = 0  # the nodes that `grow` has decoded, numbered in order of arrival
+        self._rounds = 0
+        self._stored: dict[tuple[str, int], Tensor] = {}  # [at least slots, ...], by kind and layer
 
-    def __len__(self) -> int:
-        return len(self._parents)
+    def decode(self, query: Tensor, token: Tensor, parent: Tensor) -> Tensor:
+        """The states `[nodes, width]` of whole trees, sorted by query. A root's `parent` is -1."""
+        paths, by_path = _paths(parent)
+        place, nodes = torch.arange(paths.shape[1], device=paths.device), paths.clamp_min(0).flatten()
+        behind = place - place[: by_path.columns, None]  # [asking, length]
+        bias = self._bias(behind, hidden=(behind < 0) | (paths < 0)[:, None, None])
 
-    def grow(self, query: Tensor, token: Tensor, parent: Tensor) -> Tensor:
-        """Decode new nodes, sorted by query, into states `[nodes, width]`.
+        def to_self(layer: int, asking: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            keys, values = (pick(part, nodes).unflatten(0, paths.shape) for part in (keys, values))
+            return self._backbone.attend(by_path, keys, values, bias, asking)
 
-        `parent` is a slot, or -1 for a root. It may be that of another new node, so training decodes whole
-        trees in one call, and a search one layer of nodes in each.
-        """
-        backbone, first = self._backbone, len(self)
-        self._parents = torch.cat([self._parents, parent])
-        paths, by_path = self._paths(first)
-        bias = self._bias(paths, by_path.columns)
-        active, by_query = self._active_queries(query)
-        slots = paths.clamp_min(0).flatten()
+        return self._run(token, to_self, slice(None), Grid.of_lists(query, self._memory.grid.rows))
 
-        states = backbone.dropout(backbone.embed(token))
-        for index, block in enumerate(backbone.decoder):
-            layer, attention = block.layer[0], block.layer[0].SelfAttention
-            normed = layer.layer_norm(states)
+    @torch.no_grad()
+    def grow(self, opened: Round, height: int) -> Tensor:
+        """The states of a round's nodes, whose parents are slots. No path is longer than `height`."""
+        nodes, heads = opened.nodes, self._backbone.heads
+        self._rounds += 1
+        paths = self._extended_paths(nodes.parent, height)[:, : self._rounds]  # [nodes, length]
+        device, length = paths.device, paths.shape[1]
+        bias = self._bias(torch.arange(length, device=device)[None], (paths < 0)[:, None, None])
+        # Each head reads its ancestors' keys and values where they lie, `[nodes * heads, length]`.
+        read = (paths.clamp_min(0)[:, None] * heads + torch.arange(heads, device=device)[:, None]).flatten(
+            0, 1
+        )
+        offsets = torch.arange(len(read) + 1, device=device) * length
+
+        def to_self(layer: int, asking: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             keys, values = (
-                pick(self._store((index, name), new, first), slots).unflatten(0, paths.shape)
-                for name, new in (("keys", attention.k(normed)), ("values", attention.v(normed)))
+                self._store(("keys", layer), keys.float()),
+                self._store(("values", layer), values.float()),
             )
-            states = states + layer.dropout(attend(attention, normed, by_path, keys, values, bias))
+            by_head, keys, values = (
+                part.view(len(part) * heads, -1) for part in (asking.float(), keys, values)
+            )
+            scores = listed_products(by_head, keys, offsets, read.flatten()).view_as(read)
+            weights = (scores + bias.view_as(read)).softmax(1)
+            return F.embedding_bag(read, values, per_sample_weights=weights, mode="sum").view(len(asking), -1)
 
-            layer = block.layer[1]
-            keys, values, mask = (part[active] for part in (*self._cross[index], self._memory.mask))
-            normed = layer.layer_norm(states)
-            read = attend(layer.EncDecAttention, normed, by_query, keys, values, mask)
-            states = block.layer[2](states + layer.dropout(read))
+        states = self._run(nodes.token, to_self, *self._active_queries(opened))
+        self.slots += len(states)
+        return states
+
+    def _run(
+        self,
+        token: Tensor,
+        to_self: Callable[[int, Tensor, Tensor, Tensor], Tensor],
+        active: Tensor | slice,
+        by_query: Grid,
+    ) -> Tensor:
+        backbone, mask = self._backbone, self._memory.mask[active]
+        states = backbone.dropout(backbone.embed(token))
+        for layer, (block, (keys, values)) in enumerate(zip(backbone.decoder, self._cross, strict=True)):
+            to_memory = partial(backbone.attend, by_query, keys[active], values[active], mask)
+            states = block(states, partial(to_self, layer), to_memory)
         return backbone.dropout(backbone.decoder_norm(states))
 
-    def _active_queries(self, query: Tensor) -> tuple[Tensor | slice, Grid]:
+    def _bias(self, behind: Tensor, hidden: Tensor) -> Tensor:
+        """`[paths, heads, asking, length]`."""
+        return (self._backbone.decoder.position_bias(behind) + hidden * MASKED).contiguous()
+
+    def _active_queries(self, opened: Round) -> tuple[Tensor | slice, Grid]:
         """The queries whose memory is read, and the nodes' places among them.
 
         The last rounds of a search open many nodes for few queries. Copying out those queries' keys and
         values then costs less than attending from the padding of all the others.
         """
-        queries = self._memory.grid.rows
-        active, row = torch.unique_consecutive(query, return_inverse=True)
-        if 2 * len(active) > queries:
-            return slice(None), Grid.of_lists(query, queries)
-        return active, Grid.of_lists(row, len(active))
+        query, queries = opened.nodes.query, self._memory.grid.rows
+        if 2 * opened.queries > queries:
+            return slice(None), Grid.of_lists(query, queries, opened.widest)
+        active = indices(query.new_zeros(queries).index_fill_(0, query, 1), opened.queries)
+        return active, Grid.of_lists(torch.searchsorted(active, query), opened.queries, opened.widest)
 
-    def _paths(self, first: int) -> tuple[Tensor, Grid]:
-        """Paths `[tips, length]` from each new tip back to its root, then -1; and each new node's place."""
-        parents = self._parents
-        is_tip = torch.ones(len(parents) + 1, dtype=torch.bool, device=parents.device)
-        is_tip[parents] = False
-        columns = [first + is_tip[first:-1].nonzero()[:, 0]]
-        while bool((above := parents[columns[-1]].masked_fill(columns[-1] < 0, -1)).max() >= 0):
-            columns.append(above)
-        paths = torch.stack(columns, dim=1)
-        # A node that lies on several paths has the same ancestors on each, and attends along the first.
-        cells = (paths.flatten() >= first).nonzero()[:, 0]
-        cell = torch.full_like(parents[first:], paths.numel())
-        cell.scatter_reduce_(0, paths.flatten()[cells] - first, cells, "amin")
-        return paths, Grid(cell // len(columns), cell % len(columns), len(paths))
+    def _extended_paths(self, parent: Tensor, height: int) -> Tensor:
+        """For new nodes, `[nodes, height]`: the slots from each back to its root, then -1."""
+        paths = parent.new_full((len(parent), height), -1)
+        paths[:, 0] = torch.arange(self.slots, self.slots + len(parent), device=parent.device)
+        if self.slots:
+            paths[:, 1:] = pick(self._stored["paths", 0], parent)[:, :-1]
+        self._store(("paths", 0), paths)
+        return paths
 
-    def _bias(self, paths: Tensor, asking: int) -> Tensor:
-        """`[tips, heads, asking, length]`. T5's bias depends only on distance, so backward paths flip it."""
-        length = paths.shape[1]
-        bias: Tensor = self._backbone.decoder[0].layer[0].SelfAttention.compute_bias(length, length)
-        is_later = torch.ones(asking, length, dtype=torch.bool, device=paths.device).tril(-1)
-        return bias.flip(2, 3)[:, :, :asking] + (is_later | (paths < 0)[:, None, None]) * MASKED
-
-    def _store(self, name: tuple[int, str], new: Tensor, first: int) -> Tensor:
-        cache = self._cache.get(name)
-        if cache is None:
-            cache = new
-        else:
-            if len(cache) < len(self):
-                # Doubling keeps the copying linear in the number of nodes.
-                grown = cache.new_empty(2 * len(self), cache.shape[1])
-                grown[:first] = cache[:first]
-                cache = grown
-            cache[first : len(self)] = new
-        self._cache[name] = cache
-        return cache
+    def _store(self, name: tuple[str, int], new: Tensor) -> Tensor:
+        """Append the new nodes' rows, and return those of all slots."""
+        stored, slots = self._stored.get(name, new[:0]), self.slots + len(new)
+        if len(stored) < slots:
+            # Doubling keeps the copying linear in the number of nodes.
+            self._stored[name] = new.new_empty(2 * slots, new.shape[1])
+            self._stored[name][: self.slots] = stored[: self.slots]
+        self._stored[name][self.slots : slots] = new
+        return self._stored[name][:slots]
 
 
 class TwinDecoder(TreeDecoder):
@@ -113,7 +131,28 @@ class TwinDecoder(TreeDecoder):
         super().__init__(backbone, memory)
         self._patched, self._patch = patched, patch
 
-    def grow(self, query: Tensor, token: Tensor, parent: Tensor) -> Tensor:
-        states = super().grow(query, token, parent)
+    def decode(self, query: Tensor, token: Tensor, parent: Tensor) -> Tensor:
+        return self._moved(
+            super().decode(query, token, parent), lambda: self._patched.decode(query, token, parent)
+        )
+
+    def grow(self, opened: Round, height: int) -> Tensor:
+        return self._moved(super().grow(opened, height), lambda: self._patched.grow(opened, height))
+
+    def _moved(self, states: Tensor, patched_states: Callable[[], Tensor]) -> Tensor:
         with self._patch.on(self._backbone):
-            return torch.cat([states, self._patched.grow(query, token, parent) - states], dim=1)
+            return torch.cat([states, patched_states() - states], dim=1)
+
+
+def _paths(parent: Tensor) -> tuple[Tensor, Grid]:
+    """Paths `[tips, length]` from each tip back to its root, then -1; and each node's place on one."""
+    is_tip = torch.ones(len(parent) + 1, dtype=torch.bool, device=parent.device)
+    is_tip[parent] = False
+    columns = [is_tip[:-1].nonzero()[:, 0]]
+    while bool((above := parent[columns[-1]].masked_fill(columns[-1] < 0, -1)).max() >= 0):
+        columns.append(above)
+    paths = torch.stack(columns, dim=1)
+    # A node that lies on several paths has the same ancestors on each, and attends along the first.
+    cells = (paths.flatten() >= 0).nonzero()[:, 0]
+    cell = torch.full_like(parent, paths.numel()).scatter_reduce_(0, paths.flatten()[cells], cells, "amin")
+    return paths, Grid(cell // len(columns), cell % len(columns), len(paths))

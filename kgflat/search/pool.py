@@ -1,0 +1,90 @@
+"""The nodes among which a search chooses.
+
+A round reads a few sizes from the device before it begins. Every shape within it follows from those, so a
+GPU is never waited for in between.
+"""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from kgflat.ragged import Grid, indices, pick, sum_by
+from kgflat.search.step import Nodes, Round, Step
+
+LOWEST_KEY = torch.iinfo(torch.int64).min
+
+
+def sort_key(score: Tensor, place: Tensor) -> Tensor:
+    """One integer that orders by score, and equal scores by lowest place, so that no order is arbitrary."""
+    bits = score.float().view(torch.int32)
+    return torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits).long().bitwise_left_shift_(32).sub_(place)
+
+
+def gather(values: Tensor, index: Tensor, missing: float) -> Tensor:
+    """`values[index]`, with `missing` where the index is -1."""
+    if not len(values):
+        return values.new_full(index.shape, missing)
+    return values[index].masked_fill_(index < 0, missing)
+
+
+class Pool:
+    """Nodes sorted by query, of which no query has more than `widest`, if that is known."""
+
+    def __init__(self, step: Step, nodes: Nodes, queries: int, widest: int | None = None) -> None:
+        self.nodes, self.queries, self._step = nodes, queries, step
+        self.grid = Grid.of_lists(nodes.query, queries, widest)
+        self.parent = nodes.query  # after a round in which none waited: the parents' numbers in that round
+
+    @cached_property
+    def entity(self) -> Tensor:
+        """-1 for a node that is no leaf."""
+        return pick(self._step.trie.entity, self.nodes.node)
+
+    @cached_property
+    def place(self) -> Tensor:
+        return pick(self._step.trie.start, self.nodes.node)
+
+    @cached_property
+    def key(self) -> Tensor:
+        return sort_key(self.nodes.score, self.place)
+
+    def best(self, key: Tensor, k: int) -> Tensor:
+        """The indices `[queries, k]` of each query's highest keys above the lowest, best first, then -1."""
+        keys, columns = self.grid.pad(key, LOWEST_KEY).topk(min(k, self.grid.columns), dim=1)
+        starts = torch.searchsorted(self.nodes.query, torch.arange(self.queries, device=key.device))
+        index = (starts[:, None] + columns).masked_fill(keys == LOWEST_KEY, -1)
+        return torch.nn.functional.pad(index, (0, k - index.shape[1]), value=-1)
+
+    def opened(self, chosen: Tensor, waiting: Tensor | None = None, freely: bool = False) -> "Pool | None":
+        """The pool after a round, or None if it would open nothing.
+
+        Args:
+            chosen: The indices of the nodes to open, sorted by query, with any number of -1 between them.
+            waiting: Marks the nodes that stay in the pool, unless they are chosen. By default none does.
+            freely: Whether a node has a child for every token.
+        """
+        nodes, chosen = self.nodes, chosen.flatten()
+        query, branches = (
+            gather(nodes.query, chosen, 0),
+            self._step.trie.fanout(gather(nodes.node, chosen, -1)),
+        )
+        counts = sum_by(
+            torch.stack([(chosen >= 0).long(), branches, 0 * branches], dim=1), query, self.queries
+        )
+        if waiting is not None:
+            waiting = torch.nn.functional.pad(waiting, (0, 1)).index_fill_(0, chosen, False)[:-1]
+            counts[:, 2] = sum_by(waiting.long(), nodes.query, self.queries)
+        opening, children, staying = counts.T.cpu().numpy()  # each [queries]: the round's only read
+        if not opening.any():
+            return None
+        taken = nodes.take(pick(chosen, indices(chosen >= 0, int(opening.sum()))))
+        opened = Round(taken, int((opening > 0).sum()), int(opening.max()), int(children.sum()))
+        found, parent = self._step.expand_freely(opened) if freely else self._step.expand(opened)
+        if freely:
+            children = opening * (len(parent) // len(taken.node))
+        if waiting is not None and staying.any():
+            found = Nodes.merge([nodes.take(indices(waiting, int(staying.sum()))), found])
+        pool = Pool(self._step, found, self.queries, int((children + staying).max()))
+        pool.parent = parent
+        return pool
