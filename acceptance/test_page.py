@@ -189,3 +189,14 @@ def test_a_read_only_page_shows_edits_and_offers_none(visit, run):
         expect(page.locator(".entry").first).to_contain_text("Atlantis")
         expect(page.get_by_role("button", name="Undo")).to_have_count(0)
         page.close()
+
+
+def test_selecting_the_tab_with_no_entity_keeps_the_answers(visit, address):
+    """Gradio does that as the page loads, and its reply may come after the first example's."""
+    page = visit(address)
+    field(page, "Head").fill("")
+    page.get_by_role("tab", name="History").click()
+    with page.expect_response(lambda reply: '"value":"Ask"' in (reply.request.post_data or "")):
+        page.get_by_role("tab", name="Ask").click()
+    page.wait_for_timeout(500)
+    assert page.locator(".answer").count() == 10

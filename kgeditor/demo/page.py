@@ -74,11 +74,16 @@ class _AskTab:
         def relabelled(asked: str) -> Any:
             return gr.update(label="Tail" if asked == "head" else "Head")
 
+        def asked_again(asked: str, entity: str, *others: Any) -> Any:
+            # Gradio also selects the tab as the page loads, while the fields are still empty.
+            return actions.ask(asked, entity, *others) if entity else gr.skip()
+
         page.load(filled, None, [*fields, self.result], **_QUIETLY)
         examples.click(chosen, None, [*fields, self.result], **_QUIETLY)
         direction.change(relabelled, direction, entity, **_QUIETLY)
         # Coming back to the tab asks again, since edits may have changed the answers.
-        triggers = [button.click, entity.submit, relation.submit, time.submit, only_new.input, tab.select]
+        tab.select(asked_again, fields, self.result, trigger_mode="always_last", **_PATIENTLY)
+        triggers = [button.click, entity.submit, relation.submit, time.submit, only_new.input]
         gr.on(triggers, actions.ask, fields, self.result, trigger_mode="always_last", **_PATIENTLY)
 
 
