@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kgeditor.log import Edit
+from kgeditor.nearby import facts_about
 from kgflat.errors import KGFlatError
 from kgflat.extras import require_extra
 from kgflat.graph import Graph
@@ -122,10 +123,9 @@ def _ids(answers: list[Prediction]) -> set[str]:
 def _nearby(graph: Graph, facts: np.ndarray, count: int) -> np.ndarray:
     """Training queries `[queries, 3]` about these facts' entities or relation, but not their own."""
     train, own = graph.train, examples_of(facts)[:, :3]
-    touching = np.isin(train[:, ::2], own[:, 0]).any(1)
     about, along = (
-        distinct(examples_of(sample(train[rows], 100 * count, seed=0))[:, :3])
-        for rows in (touching, train[:, 1] == facts[0, 1])
+        distinct(examples_of(sample(pool, 100 * count, seed=0))[:, :3])
+        for pool in (facts_about(graph, own[:, 0]), train[train[:, 1] == facts[0, 1]])
     )
     about = sample(about[np.isin(about[:, 0], own[:, 0]) & ~among(about, own)], count // 2, seed=0)
     along = sample(along[~np.isin(along[:, 0], own[:, 0])], count - len(about), seed=0)

@@ -1,7 +1,10 @@
 """Training examples that lie near an edit, and which it should nevertheless leave alone."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from kgflat.graph import Graph
 from kgflat.graph.edits import EditSet, old_facts
 from kgflat.graph.queries import among, examples_of, turned, without
 
@@ -25,6 +28,13 @@ class Neighbourhood:
     def sharing_relation(self, edits: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """The same for its relation, in its direction."""
         return _draw(self._by_relation, 1, edits[:, 1], random)
+
+
+def facts_about(graph: Graph, entities: np.ndarray | Sequence[int]) -> np.ndarray:
+    """The training facts that have one of these entities at either end."""
+    is_wanted = np.zeros(len(graph.entities), dtype=bool)
+    is_wanted[entities] = True
+    return graph.train[is_wanted[graph.train[:, 0]] | is_wanted[graph.train[:, 2]]]
 
 
 def touched_queries(edits: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from kgeditor.nearby import facts_about
 from kgflat.graph import Graph
 from kgflat.graph.queries import examples_of
 from kgflat.tables import printable
@@ -83,7 +84,7 @@ def _label(axes: Any, name: str, angle: float, colour: str) -> None:
 def _alike_together(graph: Graph, entities: list[str]) -> list[str]:
     """Each is followed by the remaining one that shares most of its (relation, neighbour) pairs."""
     indices = [graph.entity_index(entity) for entity in entities]
-    edges = examples_of(graph.train[np.isin(graph.train[:, ::2], indices).any(1)])
+    edges = examples_of(facts_about(graph, indices))
     pairs = {
         entity: set(map(tuple, edges[edges[:, 0] == index][:, 1::2].tolist()))
         for entity, index in zip(entities, indices, strict=True)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from importlib.metadata import version
 from typing import NamedTuple
 
 import numpy as np
@@ -95,7 +94,7 @@ class Ranker:
         if not self._cache:
             return compute()
         # The origin holds the base model's fingerprint and its options.
-        model = self.edit_set.origin, self.model.candidates_ranked, self.model.device.type, version("kgflat")
+        model = self.edit_set.origin, self.model.candidates_ranked, self.model.device.type
         source = json.dumps([model, self.edit_set.content_hash(), question]).encode()
         return cached([source], lambda: {"found": compute()})["found"]
 

@@ -168,14 +168,15 @@ def _paths(
     """Paths of up to three facts, cheapest first: a middle fact, and any step to it from either end."""
     (first, to_first), (last, to_last) = (_steps(facts, each, remoteness, fame) for each in (start, end))
     to_first[end] = to_last[start] = np.inf  # no path passes through its own ends
-    ends = facts[:, ::2]
-    costs = to_first[ends] + to_last[ends[:, ::-1]] + remoteness[:, None]  # [facts, read forwards or back]
+    is_reached = np.isfinite(to_first) | np.isfinite(to_last)
+    middle = np.flatnonzero(is_reached[facts[:, 0]] & is_reached[facts[:, 2]])
+    ends = facts[middle, ::2]
+    costs = to_first[ends] + to_last[ends[:, ::-1]] + remoteness[middle, None]  # [middle, forwards or back]
     rows, backwards = np.nonzero(np.isfinite(costs) & (ends[:, :1] != ends[:, 1:]))
     for index in costs[rows, backwards].argsort(kind="stable")[:_MOST_PATHS]:
         row, side = rows[index], backwards[index]
-        yield tuple(
-            int(step) for step in (first[ends[row, side]], row, last[ends[row, 1 - side]]) if step >= 0
-        )
+        steps = first[ends[row, side]], middle[row], last[ends[row, 1 - side]]
+        yield tuple(int(step) for step in steps if step >= 0)
 
 
 def _steps(

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from importlib.metadata import version
 from typing import NamedTuple
 
 import torch
@@ -120,7 +119,7 @@ class KeySpace:
             return torch.from_numpy(compute()["keys"])
         # Some wordings stand for how much of the graph's text the model reads.
         some = model.wordings(range(0, len(graph.entities), 1 + len(graph.entities) // 256))
-        read = json.dumps([version("kgflat"), graph.content_hash, some]).encode()
+        read = json.dumps([graph.content_hash, some]).encode()
         return torch.from_numpy(cached([read, self.table.numpy().data], compute)["keys"])
 
     def _keys_of(self, entities: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
