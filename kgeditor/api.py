@@ -113,7 +113,9 @@ def test(
 ) -> dict[str, Any]:
     """Succ@k, RK@k and the other figures of an editor that `fit` saved. This is `kgeditor test`.
 
-    A figure is None where no query measures it. The latest report of each split is kept beside the editor.
+    A figure is None where no query measures it. "inexact_ranks" counts the ranks that the search's node
+    budget left open, each of which is taken as the worst that was still possible. The latest report of each
+    split is kept beside the editor.
 
     Args:
         run: One that `build` made.

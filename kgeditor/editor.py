@@ -6,7 +6,6 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
-from numbers import Integral
 from pathlib import Path
 from threading import RLock
 from typing import Any, Self
@@ -24,8 +23,8 @@ from kgeditor.methods.base import editable
 from kgeditor.resolving import newcomers, resolve, verdicts_of
 from kgeditor.shared_run import SharedRun
 from kgeditor.slots.reviser import Reviser
+from kgeditor.undoing import split_log, withdraw
 from kgflat.errors import KGFlatError
-from kgflat.graph.queries import among
 from kgflat.graph.timeline import Time
 from kgflat.models import LinkPredictor
 
@@ -155,9 +154,9 @@ class Editor:
             groups = (
                 each if isinstance(each, Iterable) and not isinstance(each, str) else [each] for each in edits
             )
-            undone, kept = _split(self.model.revision.log, chain.from_iterable(groups))
+            undone, kept = split_log(self.model.revision.log, chain.from_iterable(groups))
             with self.model.frozen():
-                self._withdraw(undone, kept)
+                withdraw(self._reviser, undone, kept)
             self.model.revision = self.model.revision.changed(log=kept)
             return undone
 
@@ -169,7 +168,7 @@ class Editor:
             direction: The end to ask for, "tail" or "head". By default the one replaced, or else the tail.
         """
         with self._lock, self.model.frozen():
-            (chosen,), others = _split(self.model.revision.log, [edit])
+            (chosen,), others = split_log(self.model.revision.log, [edit])
             return compare(self.model, chosen, self._without(chosen, others), direction, k)
 
     def export(self, path: str | os.PathLike[str]) -> None:
@@ -184,24 +183,10 @@ class Editor:
         """A context in which the model lacks an edit. Nothing is stored."""
         usual = self.model.revision
         try:
-            self._withdraw([edit], others)
+            withdraw(self._reviser, [edit], others)
             yield
         finally:
             self.model.revision = usual
-
-    def _withdraw(self, undone: Sequence[Edit], kept: Sequence[Record]) -> None:
-        """Let the records that are kept decide the facts of these edits, and send their newcomers away."""
-        model, reviser = self.model, self._reviser
-        if not any(newcomers(undone)):
-            facts = verdicts_of(undone, model.graph)[0][:, :4]
-            near = verdicts_of(_about(undone, kept), model.graph)[0]
-            reviser.decide(near[among(near[:, :4], facts)], dropped=facts)
-            return
-        # The later newcomers get other indices, so every edit is read again.
-        others = [Edit(**record) for record in kept]
-        _require_unused(undone, others)
-        reviser.admit(*newcomers(others))
-        reviser.decide(verdicts_of(others, model.graph)[0], dropped=reviser.verdicts[:, :4])
 
     def _make(self, edits: list[Edit]) -> list[Edit]:
         """Apply edits that name no fact twice, and roll back those that fail their checks."""
@@ -257,30 +242,3 @@ def _batches(edits: Sequence[Edit], size: int) -> Iterator[list[Edit]]:
         facts |= own
     if batch:
         yield batch
-
-
-def _split(log: Sequence[Record], chosen: Iterable[Edit | int]) -> tuple[Edits, tuple[Record, ...]]:
-    """The chosen edits, and the records of the others, both oldest first."""
-    by_id, ids = {record["id"]: record for record in log}, set()
-    for edit in chosen:
-        id_ = edit.id if isinstance(edit, Edit) else edit
-        if not isinstance(id_, Integral | None):
-            raise KGFlatError(f"give edits or their ids, which are numbers, not {edit!r:.80}")
-        if id_ not in by_id or (isinstance(edit, Edit) and Edit(**by_id[id_]) != edit):
-            raise KGFlatError(f"the log has no edit {edit}; it may have been undone already")
-        ids.add(id_)
-    return Edits([Edit(**by_id.pop(id_)) for id_ in sorted(ids)]), tuple(by_id.values())
-
-
-def _about(edits: Sequence[Edit], log: Sequence[Record]) -> list[Edit]:
-    """Every record's edit that may decide one of these edits' facts, with few others."""
-    ends = {end for edit in edits for fact, _ in edit.verdicts() for end in fact[:3:2]}
-    return [Edit(**record) for record in log if record.get("head") in ends or record.get("tail") in ends]
-
-
-def _require_unused(undone: Sequence[Edit], kept: Sequence[Edit]) -> None:
-    entities, relations = ({each.id for each in group} for group in newcomers(undone))
-    for edit in kept if entities or relations else ():
-        for (head, relation, tail, *_), _ in edit.verdicts():
-            if used := ({head, tail} & entities) | ({relation} & relations):
-                raise KGFlatError(f"edit {edit.id}, {edit}, uses {min(used)!r}; undo that edit first")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kgeditor.nearby import for_scoring
-from kgflat.cache import cached
+from kgflat.cache import Arrays, cached
 from kgflat.evaluation import best_answers
 from kgflat.graph import EditSet
 from kgflat.graph.edits import NO_ANSWER, as_edits
@@ -79,6 +79,7 @@ class Ranker:
         """With `cache`, the model is the edit set's base, and what it says unedited is kept on disk."""
         self.model, self.edit_set, self._filtered, self._cache = model, edit_set, filtered, cache
         self._true = AnswerIndex(edit_set.true_facts(), len(model.graph.entities))
+        self.inexact = 0  # how many of its ranks the node budget left open
 
     def unedited(self, probes: Probes, cap: int | None) -> np.ndarray:
         """The ranks, before any edit is made."""
@@ -96,7 +97,14 @@ class Ranker:
         # The origin holds the base model's fingerprint and its options.
         model = self.edit_set.origin, self.model.candidates_ranked, self.model.device.type
         source = json.dumps([model, self.edit_set.content_hash(), question]).encode()
-        return cached([source], lambda: {"found": compute()})["found"]
+        earlier = self.inexact
+
+        def prepare() -> Arrays:
+            return {"found": compute(), "inexact": np.array([self.inexact - earlier])}
+
+        arrays = cached([source], prepare)
+        self.inexact = earlier + int(arrays["inexact"][0])
+        return arrays["found"]
 
     def __call__(self, probes: Probes, cap: int | None) -> np.ndarray:
         """`cap + 1` past the cap."""
@@ -117,6 +125,9 @@ class Ranker:
             rivals = ~self._true.mask(queries) | (raw[:, None] == 1)
             rivals[old != NO_ANSWER, old[old != NO_ANSWER]] = True
             with model.answering():
-                found = model.ranks(replace(batch, queries=queries), model.tensor(rivals), cap)
+                found, cut_short = model.budgeted_ranks(
+                    replace(batch, queries=queries), model.tensor(rivals), cap
+                )
             ranks[batch.source_rows] = found.cpu()
+            self.inexact += int(cut_short.sum())
         return ranks[copy]

@@ -123,6 +123,7 @@ def score_method(
         "parameters": method.trained_parameters,
         "candidates": model.candidates_ranked
         + ", and the edits' answers" * (model.rank_limit is not None and not model.answers_compete),
+        "inexact_ranks": ranker.inexact,
         "standard_errors": errors,
         "queries": counts,
         "edit_set_hash": edit_set.content_hash(),

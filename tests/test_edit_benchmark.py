@@ -17,7 +17,7 @@ from kgeditor import store
 from kgeditor.building import Recipe, plans, selection
 from kgeditor.building import command as building
 from kgeditor.building.recipes import for_named_set
-from kgeditor.cli import main
+from kgeditor.cli import main, reports
 from kgeditor.hypernetwork.data import EditData
 from kgeditor.hypernetwork.losses import Losses
 from kgeditor.hypernetwork.module import MetaTraining
@@ -326,6 +326,15 @@ def test_replacing_an_editor_drops_only_its_reports_and_a_failed_fit_is_not_draw
         kgeditor.fit(run, max_steps=1, **quick)
     assert len(list(folder.glob("logs/*/metrics.csv"))) == 2
     assert list(stored.curves(folder)["train/kl"]) == [0, 1]
+
+
+def test_scores_say_when_the_node_budget_left_ranks_open(edit_run):
+    model, edits = store.open_benchmark(edit_run, "cpu")
+    model.search, editor = kgflat.Search(node_budget=1), EditMethod.named("zero-shot").create(model, {})
+    protocol = {"split": "valid", "limit": 2, "batch_size": 2, "protocol": "filtered", "seed": 0}
+    first, again = (score_method(editor, model, edits, progress=False, cache=True, **protocol) for _ in "12")
+    assert first["inexact_ranks"] == again["inexact_ranks"] > 0
+    assert "Not exact" in reports.scores(first | {"name": "mine"})
 
 
 def test_a_standard_error_counts_batches_and_not_queries():

@@ -60,6 +60,7 @@ def scores(report: dict[str, Any]) -> str:
         value = "none" if report[key] is None else f"{report[key]:.4f}"
         rows.append([value, "" if error is None else f"± {error:.4f}", f"{queries:,}", label])
     protocol = "Filtered ranks" if report["protocol"] == "filtered" else "Unfiltered ranks, one direction"
+    doubt = "Not exact: the node budget left {inexact_ranks:,} ranks open.".format(**report)
     return "\n".join(
         [
             printable(
@@ -68,6 +69,7 @@ def scores(report: dict[str, Any]) -> str:
             *align(rows),
             "",
             f"{protocol}; ± is one standard error.",
+            *[doubt] * (report["inexact_ranks"] > 0),
             "{ms_per_edit:.0f} ms an edit; {parameters:,} trained parameters.".format(**report),
             "Edit set {edit_set_hash:.12}, base model {base_model_hash:.12}.".format(**report),
         ]
