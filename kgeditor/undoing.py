@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from numbers import Integral
+from typing import Any
 
 from kgeditor.log import Edit, Edits, Record
 from kgeditor.resolving import newcomers, verdicts_of
@@ -12,7 +13,7 @@ from kgflat.graph.queries import among
 
 def split_log(log: Sequence[Record], chosen: Iterable[Edit | int]) -> tuple[Edits, tuple[Record, ...]]:
     """The chosen edits, and the records of the others, both oldest first."""
-    by_id, ids = {record["id"]: record for record in log}, set()
+    by_id, ids = {record["id"]: record for record in log}, set[Any]()
     for edit in chosen:
         id_ = edit.id if isinstance(edit, Edit) else edit
         if not isinstance(id_, Integral | None):
