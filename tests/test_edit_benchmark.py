@@ -331,6 +331,9 @@ def test_replacing_an_editor_drops_only_its_reports_and_a_failed_fit_is_not_draw
 def test_scores_say_when_the_node_budget_left_ranks_open(edit_run):
     model, edits = store.open_benchmark(edit_run, "cpu")
     model.search, editor = kgflat.Search(node_budget=1), EditMethod.named("zero-shot").create(model, {})
+    model.network_weight.fill_(0.5)  # the evidence alone needs no search
+    model.trust.fill_(1)
+    editor.base = model.fingerprint()
     protocol = {"split": "valid", "limit": 2, "batch_size": 2, "protocol": "filtered", "seed": 0}
     first, again = (score_method(editor, model, edits, progress=False, cache=True, **protocol) for _ in "12")
     assert first["inexact_ranks"] == again["inexact_ranks"] > 0
