@@ -1,4 +1,4 @@
-"""Runs a command as a user would, and measures it from outside."""
+"""What the benchmarks share: timing a command from outside or a call from within, and printing tables."""
 
 import argparse
 import json
@@ -9,9 +9,10 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 KGFLAT = Path(sys.executable).with_name("kgflat")
+Result = TypeVar("Result")
 
 
 class Measured(NamedTuple):
@@ -37,6 +38,25 @@ def measure(*command: object) -> Measured:
         output.seek(0)
         gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
         return Measured(output.read(), started, time.time() - started, gigabytes, first_step)
+
+
+def timed(work: Callable[[], Result]) -> tuple[float, Result]:
+    """Seconds, and what the work returned."""
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def print_row(*cells: object) -> None:
+    """A row of a Markdown table. Numbers keep three digits."""
+    texts = (f"{float(f'{cell:.3g}'):g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("|", " | ".join(texts), "|", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print()
+    print_row(*titles)
+    print("|" + "---|" * len(titles))
 
 
 def chosen(description: str | None, names: Collection[str], out: str) -> tuple[list[str], Path]:

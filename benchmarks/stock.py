@@ -134,46 +134,63 @@ class Node:
         return node
 
 
-class BeamRanker:
-    """Filtered ranks among the beams of `generate`, which scores by mean log-probability per token."""
+class Beams:
+    """`generate` within the trie of some targets. It scores by mean log-probability per token."""
 
-    def __init__(self, model: T5ForConditionalGeneration, text: Text, graph: Graph) -> None:
-        self.model, self.text = model.eval(), text
-        self.longest_target = max(map(len, text.targets))
+    def __init__(self, model: T5ForConditionalGeneration, targets: Sequence[list[int]]) -> None:
+        self.model, self.end, self.longest_target = model.eval(), targets[0][-1], max(map(len, targets))
         self.root = Node()
-        for entity, target in enumerate(text.targets):
+        for entity, target in enumerate(targets):
             self.root.add(entity, target)
-        facts = np.concatenate([graph.train, graph.valid, graph.test])
-        self.answers: defaultdict[Query, set[int]] = defaultdict(set)
-        for query, answer in examples_of(facts, np.arange(2 * len(facts))):
-            self.answers[query].add(answer)
 
     @torch.inference_mode()
-    def reciprocal_ranks(self, examples: Sequence[Example]) -> list[float]:
-        """One over each answer's filtered rank, or zero if the beams miss it."""
-        other_answers = [self.answers[query] - {answer} for query, answer in examples]
-        open_tokens = [self._open_tokens(others) for others in other_answers]
+    def __call__(
+        self, inputs: dict[str, Tensor], open_tokens: Sequence[dict[Node, list[int]]]
+    ) -> list[list[Node]]:
+        """The leaves found for each input, best first. Its `open_tokens` stand in for some nodes' children."""
 
         def allowed_tokens(row: int, prefix: Tensor) -> list[int]:
             node = self.root.find(prefix.tolist()[1:])  # The first token only starts the decoder.
             # Spare beams leave the trie or pass a leaf, and `generate` refuses an empty list.
             if node is None:
-                return [self.text.target_end]
-            return open_tokens[row].get(node, node.child_tokens) or [self.text.target_end]
+                return [self.end]
+            return open_tokens[row].get(node, node.child_tokens) or [self.end]
 
         sequences = self.model.generate(
-            **moved(self.text.inputs(examples), self.model.device),
+            **moved(inputs, self.model.device),
             num_beams=BEAMS,
             num_return_sequences=BEAMS,
             length_penalty=1.0,
             max_new_tokens=self.longest_target,
-            eos_token_id=self.text.target_end,
+            eos_token_id=self.end,
             prefix_allowed_tokens_fn=allowed_tokens,
         )
-        beams = sequences[:, 1:].unflatten(0, (len(examples), BEAMS))  # [examples, beams, tokens], best first
+        ended = (
+            (tokens[: tokens.index(self.end) + 1] for tokens in beams if self.end in tokens)
+            for beams in sequences[:, 1:].unflatten(0, (-1, BEAMS)).tolist()
+        )
+        return [list(filter(None, map(self.root.find, beams))) for beams in ended]
+
+
+class BeamRanker:
+    """Filtered ranks among the beams."""
+
+    def __init__(self, model: T5ForConditionalGeneration, text: Text, graph: Graph) -> None:
+        self.beams, self.text = Beams(model, text.targets), text
+        facts = np.concatenate([graph.train, graph.valid, graph.test])
+        self.answers: defaultdict[Query, set[int]] = defaultdict(set)
+        for query, answer in examples_of(facts, np.arange(2 * len(facts))):
+            self.answers[query].add(answer)
+
+    def reciprocal_ranks(self, examples: Sequence[Example]) -> list[float]:
+        """One over each answer's filtered rank, or zero if the beams miss it."""
+        other_answers = [self.answers[query] - {answer} for query, answer in examples]
+        found = self.beams(
+            self.text.inputs(examples), [self._open_tokens(others) for others in other_answers]
+        )
         return [
-            self._reciprocal_rank(found, example.answer, others)
-            for found, example, others in zip(beams.tolist(), examples, other_answers, strict=True)
+            _reciprocal_rank(leaves, example.answer, others)
+            for leaves, example, others in zip(found, examples, other_answers, strict=True)
         ]
 
     def _open_tokens(self, filtered: Collection[int]) -> dict[Node, list[int]]:
@@ -181,7 +198,7 @@ class BeamRanker:
         filtered_below: Counter[Node] = Counter()
         closed: defaultdict[Node, set[int]] = defaultdict(set)
         for entity in filtered:
-            node = self.root
+            node = self.beams.root
             for token in self.text.targets[entity]:
                 child = node.children[token]
                 filtered_below[child] += 1
@@ -193,16 +210,15 @@ class BeamRanker:
             for node, tokens in closed.items()
         }
 
-    def _reciprocal_rank(self, beams: Sequence[list[int]], answer: int, filtered: set[int]) -> float:
-        # Entities that share a target tie, and a tie counts against the answer.
-        found: set[int] = set()
-        end = self.text.target_end
-        for tokens in beams:
-            if end in tokens and (leaf := self.root.find(tokens[: tokens.index(end) + 1])):
-                found.update(leaf.entities_below)
-            if answer in found:
-                return 1 / len(found - filtered)
-        return 0.0
+
+def _reciprocal_rank(leaves: Sequence[Node], answer: int, filtered: set[int]) -> float:
+    # Entities that share a target tie, and a tie counts against the answer.
+    found: set[int] = set()
+    for leaf in leaves:
+        found.update(leaf.entities_below)
+        if answer in found:
+            return 1 / len(found - filtered)
+    return 0.0
 
 
 def shuffled_batches(facts: NDArray[np.int64], batch_size: int, seed: int) -> Iterator[list[Example]]:

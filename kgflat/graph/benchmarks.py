@@ -17,7 +17,7 @@ class Benchmark:
     directions: tuple[str, ...]  # the ends of a fact that evaluation asks for
 
 
-BENCHMARKS = {
+BENCHMARKS = {  # the benchmarks that load by name
     name: Benchmark(name, url, CHECKSUMS[name], directions)
     for name, url, directions in (
         ("WN18RR", f"{_KG_S2S}/WN18RR", ("tail", "head")),

@@ -30,7 +30,7 @@ def ranking_report(
     Returns:
         "mrr"; "hits@1", "hits@3" and "hits@10", as far as the cap lets them be known; "mrr_upper_bound",
         which puts every miss just past the cap; "rank_cap"; and "queries". A sample adds "mrr_se",
-        "hits@1_se" and so on, which are None for a single query. Each item of `groups` adds "by_<key>",
+        "hits@1_se" and so on, which are None for a single query. Each item of `groups` adds `by_<key>`,
         which maps the name of every group that has queries to the same figures.
 
     >>> ranks, directions = torch.tensor([1, 2, 1, 4]), torch.tensor([0, 0, 1, 1])

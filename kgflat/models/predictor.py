@@ -117,6 +117,7 @@ class LinkPredictor(nn.Module, ABC):
 
     @property
     def has_evidence(self) -> bool:
+        """Whether the training graph around a query adds to the network's logits."""
         return False
 
     @property
@@ -206,7 +207,7 @@ class LinkPredictor(nn.Module, ABC):
         Args:
             time: Required on a temporal graph.
             candidates: The only entities that may be answers. Their scores stay what they were.
-            include_known: Whether answers that complete a training fact are returned too.
+            include_known: Whether answers that complete a training fact or an added one are returned too.
         """
         query = {"head": head, "relation": relation, "tail": tail, "time": time}
         return self.predict_batch([query], k=k, candidates=candidates, include_known=include_known)[0]

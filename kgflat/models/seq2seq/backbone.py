@@ -111,12 +111,10 @@ class Backbone(nn.Module):
         place = torch.arange(grid.columns, device=inputs.device)
         bias = self.encoder.position_bias(place[:, None] - place) + mask
 
-        def to_self(asking: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        def to_self(layer: int, asking: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             return self.attend(grid, grid.pad(keys), grid.pad(values), bias, asking)
 
-        states = self.dropout(inputs)
-        for block in self.encoder:
-            states = block(states, to_self)
+        states = self.encoder.run(self.dropout(inputs), to_self)
         return Memory(self.dropout(self.encoder_norm(states)), grid, mask)
 
     def attend(self, grid: Grid, keys: Tensor, values: Tensor, bias: Tensor, asking: Tensor) -> Tensor:

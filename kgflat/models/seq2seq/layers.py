@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgflat.errors import KGFlatError
-from kgflat.matmul import Linear
+from kgflat.matmul import Linear, padded
 
 Architecture: TypeAlias = Mapping[str, Any]  # as in a T5's config.json
 AttendToSelf: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]  # from asking, keys and values
@@ -101,7 +101,9 @@ class Dense(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         if self._gated:
             return self.wo(self.dropout(self._activation(self.wi_0(states)) * self.wi_1(states)))
-        return self.wo(self.dropout(self._activation(self.wi(states))))
+        inner = self.wi(states)
+        in_place = self._activation is F.relu and not torch.is_grad_enabled()
+        return self.wo(self.dropout(inner.relu_() if in_place else self._activation(inner)))
 
 
 class FeedForwardLayer(nn.Module):
@@ -135,6 +137,24 @@ class Stack(nn.ModuleList):
         blocks = [Block(architecture, dropout, is_decoder) for _ in range(layers)]
         blocks[0].layer[0].SelfAttention.relative_attention_bias = PositionBias(architecture, is_decoder)
         super().__init__(blocks)
+
+    def run(
+        self, states: Tensor, to_self: Callable[..., Tensor], to_memory: Callable[..., Tensor] | None = None
+    ) -> Tensor:
+        """Through all blocks. Each of the two functions is told the block's index first."""
+        tokens = len(states)
+        if states.is_cpu and not torch.is_grad_enabled():
+            states = padded(states)  # once, or every product would copy its input to do so
+
+        def attend(to: Callable[..., Tensor], index: int, *parts: Tensor) -> Tensor:
+            if len(states) == tokens:
+                return to(index, *parts)
+            return padded(to(index, *(part[:tokens] for part in parts)))
+
+        for index, block in enumerate(self):
+            reading = None if to_memory is None else partial(attend, to_memory, index)
+            states = block(states, partial(attend, to_self, index), reading)
+        return states[:tokens]
 
     def position_bias(self, behind: Tensor) -> Tensor:
         return self.get_submodule("0.layer.0.SelfAttention.relative_attention_bias")(behind)

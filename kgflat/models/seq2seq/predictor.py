@@ -38,6 +38,8 @@ from kgflat.sizes import is_large
 from kgflat.text import PROMPTS, QueryLayout, TextTokenizer, Tokens, Wording
 from kgflat.text.packed import pack
 
+_CACHED_TOKENS = 1024  # whose states stay in a CPU's cache from one layer to the next
+
 
 class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
     """Answers a query by decoding entity codes with a T5, on top of the evidence if there is any."""
@@ -299,9 +301,25 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         if self.rewordings:
             spans = self._speller.entities(list(self.rewordings.values()))
             layout = layout.reworded(dict(zip(self.rewordings, spans, strict=True)))
-        tokens = Tokens(*(field.to(self.device) for field in layout(queries)))
-        grid = Grid.of_lists(tokens.query, len(queries))
-        return self.backbone.encode(self.embed(tokens), grid, self.visible(tokens))
+        tokens = layout(queries)
+        if (
+            self.device.type != "cpu"
+            or self.training
+            or torch.is_grad_enabled()
+            or len(tokens.ids) <= _CACHED_TOKENS
+        ):
+            return self._encode_tokens(Tokens(*(field.to(self.device) for field in tokens)), len(queries))
+        lengths = tokens.query.bincount().numpy()
+        part = (lengths.cumsum() - 1) // max(1, _CACHED_TOKENS - lengths.max())
+        parts = np.split(queries, 1 + np.flatnonzero(np.diff(part)))
+        return Memory.join(
+            [own for rows in parts for own in self._encode_tokens(layout(rows), len(rows)).split()]
+        )
+
+    def _encode_tokens(self, tokens: Tokens, queries: int) -> Memory:
+        return self.backbone.encode(
+            self.embed(tokens), Grid.of_lists(tokens.query, queries), self.visible(tokens)
+        )
 
     def _prior(self, queries: np.ndarray, hidden: tuple[Tensor, Tensor] | None) -> Prior | None:
         if self.evidence is None:

@@ -273,7 +273,7 @@ def evidence_scores(verdict: Verdict, newcomers: int) -> Tensor:
 
 def _log_shares(known: Tensor) -> tuple[Tensor, Tensor]:
     """The log-probability of each known answer of a query, and of its new answers together, `[queries]`."""
-    count = known.count_nonzero(1)
+    count = known.sum(1, dtype=torch.int32)
     new = NEW_ANSWERS_WEIGHT * (count < known.shape[1])
     return -(count + new).log(), (new / (count + new)).log()
 

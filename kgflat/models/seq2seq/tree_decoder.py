@@ -1,7 +1,6 @@
 """Runs T5's decoder over trees of tokens, so that a shared prefix is decoded once."""
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -82,10 +81,12 @@ class TreeDecoder:
         by_query: Grid,
     ) -> Tensor:
         backbone, mask = self._backbone, self._memory.mask[active]
-        states = backbone.dropout(backbone.embed(token))
-        for layer, (block, (keys, values)) in enumerate(zip(backbone.decoder, self._cross, strict=True)):
-            to_memory = partial(backbone.attend, by_query, keys[active], values[active], mask)
-            states = block(states, partial(to_self, layer), to_memory)
+
+        def to_memory(layer: int, asking: Tensor) -> Tensor:
+            keys, values = self._cross[layer]
+            return backbone.attend(by_query, keys[active], values[active], mask, asking)
+
+        states = backbone.decoder.run(backbone.dropout(backbone.embed(token)), to_self, to_memory)
         return backbone.dropout(backbone.decoder_norm(states))
 
     def _bias(self, behind: Tensor, hidden: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 def is_published(folder: Path) -> bool:
-    """Whether the folder is in this layout, be its files sound or not."""
+    """Whether the folder is in the layout of KGEditor's published files, be they sound or not."""
     return (folder / EDIT_FILES["train"]).is_file() and (folder / STABLE_FILE).is_file()
 
 
