@@ -1,6 +1,6 @@
-"""Times 40 beams on WN18RR: transformers' `generate`, CTranslate2 and kgflat, all with the same weights.
+"""Times 40 beams: transformers' `generate`, CTranslate2 and kgflat, all with the same weights.
 
-    pip install ctranslate2 && python benchmarks/beams.py
+    pip install ctranslate2 && python benchmarks/beams.py [GRAPH ...]
 
 The model has the paper's objective, inputs and targets and its whole decoder. It has no soft prompts, which
 CTranslate2 cannot read. CTranslate2 has no trie either, so it writes freely, and finds other answers.
@@ -16,6 +16,7 @@ import numpy as np
 import stock
 from measure import chosen, print_header, print_row, timed
 from transformers import AutoTokenizer, T5ForConditionalGeneration
+from workloads import sampled_queries
 
 import kgflat
 from kgflat.graph.queries import encode_query
@@ -29,7 +30,7 @@ PAPER = {
     "soft_prompts": False,
     "search": {"method": "beam", "beams": stock.BEAMS, "length_penalty": 1.0},
 }
-QUERIES, GENERATED = 96, 24
+QUERIES, GENERATED = 48, 16
 GENERATE_BATCHES = (2, 4, 8)
 CTRANSLATE2_SETTINGS = [(1, 2, 8), (1, 2, 24), (2, 1, 4), (2, 1, 12)]  # workers, threads of each, batch size
 REQUIRED = {"generate": 8, "CTranslate2": 2}
@@ -73,19 +74,16 @@ def ctranslate2_rate(folder, compute_type, inputs, longest):
     return max(results)
 
 
-def main():
-    _, folder = chosen(__doc__, [], "runs/beams")
+def compare(name, folder):
     run, exported, converted = (Path(folder, name) for name in ("run", "transformers", "ctranslate2"))
     if not converted.exists():
         options = {"model": PAPER, "data": {"validation_queries": 0}, "overwrite": True}
-        trained = kgflat.fit("WN18RR", run, backbone=BACKBONE, max_steps=STEPS, device="cpu", **options)
+        trained = kgflat.fit(name, run, backbone=BACKBONE, max_steps=STEPS, device="cpu", **options)
         as_transformers(trained).save_pretrained(exported)
         AutoTokenizer.from_pretrained(BACKBONE).save_pretrained(exported)
         ctranslate2.converters.TransformersConverter(str(exported)).convert(str(converted))
     model = kgflat.load(run, "cpu")
-    graph, facts = model.graph, model.graph.facts("test")
-    drawn = [facts[index] for index in np.random.default_rng(0).permutation(len(facts))[: QUERIES // 2]]
-    queries = [query for head, name, tail in drawn for query in ((head, name, None), (None, name, tail))]
+    graph, queries = model.graph, sampled_queries(model.graph, QUERIES)
     inputs = [model.layout(np.array([encode_query(graph, query)])).ids.tolist() for query in queries]
     tokens = model.trie.token.tolist()
     targets = [[tokens[node] for node in path if node >= 0] for path in model.paths.tolist()]
@@ -101,7 +99,7 @@ def main():
         return statistics.mean(len(targets[entity]) for entities in found for entity in entities)
 
     print_header(
-        "",
+        name,
         "Queries a second",
         "Times `generate`",
         "Times CTranslate2",
@@ -113,9 +111,7 @@ def main():
     for precision, compute_type in {"fp32": "float32", "bf16": None, "int8": "int8"}.items():
         theirs = None
         if compute_type is not None:  # on a CPU it has no bf16
-            theirs, length = ctranslate2_rate(
-                converted, compute_type, inputs[: 2 * GENERATED], beams.longest_target
-            )
+            theirs, length = ctranslate2_rate(converted, compute_type, inputs, beams.longest_target)
             print_row(f"CTranslate2, {precision}", theirs, theirs / generate_rate, 1, length, "", "")
         with model.packed(precision):
             model.predict_batch(queries[:2], k=stock.BEAMS)
@@ -129,6 +125,12 @@ def main():
         in_order = f"{sum(ours == others for ours, others in pairs)} of {GENERATED}"
         ratios = rate / generate_rate, "" if theirs is None else rate / theirs
         print_row(f"kgflat, {precision}", rate, *ratios, mean_length(found), shared, in_order)
+
+
+def main():
+    names, folder = chosen(__doc__, ("WN18RR", "FB15k-237", "ICEWS14"), "runs/beams")
+    for name in names:
+        compare(name, folder / name)
     print("\nRequired:", ", ".join(f"{times} times {name}" for name, times in REQUIRED.items()))
 
 

@@ -147,7 +147,7 @@ class Beams:
     def __call__(
         self, inputs: dict[str, Tensor], open_tokens: Sequence[dict[Node, list[int]]]
     ) -> list[list[Node]]:
-        """The leaves found for each input, best first. Its `open_tokens` stand in for some nodes' children."""
+        """The leaves found for each input, best first. `open_tokens` stand in for some nodes' children."""
 
         def allowed_tokens(row: int, prefix: Tensor) -> list[int]:
             node = self.root.find(prefix.tolist()[1:])  # The first token only starts the decoder.

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
@@ -49,6 +49,7 @@ def evaluate(
     ranks_file: str | PathLike[str] | None = None,
     progress: bool = True,
     shard: bool = True,
+    on_ranks: Callable[[np.ndarray, Tensor, AnswerIndex], object] | None = None,
 ) -> dict[str, Any]:
     """MRR and Hits@k, overall, by direction and by relation, filtered by the facts of all three splits.
 
@@ -68,6 +69,8 @@ def evaluate(
         ranks_file: Where to write each query's rank, as JSON lines. Past the cap it is null.
         shard: In a program that was launched on several processes, they share the queries, so all must make
             this same call. Each gets the whole report. With False, each works alone.
+        on_ranks: Is given the examples `[queries, 4]`, their ranks and the filter. Where the network runs
+            beside evidence, it is called again for the evidence alone.
     """
     require_range(1, None, limit=limit, rank_cap=rank_cap)
     require_range(0, None, seed=seed)
@@ -119,6 +122,9 @@ def evaluate(
 
     twice = model.has_evidence and model.uses_network
     ranked = _budgeted_ranks(model, rows, true, cap, eligible, "Ranking" if progress else None, team, twice)
+    if on_ranks is not None:
+        for ranks, _ in ranked:
+            on_ranks(rows, ranks, true)
     report = summarise(*ranked[0]) | {"skipped_facts": len(given) - len(usable)}
     report["candidates"] = model.candidates_ranked + ", among those given" * (candidates is not None)
     if ranks_file is not None:

@@ -19,7 +19,7 @@ from kgflat.precision import Precision
 
 _LEAST_WEIGHTS = 2**16  # below this, setting up a product costs more than it saves
 _USUAL_ROWS = 64  # for which oneDNN lays a weight out
-_INT8_RANGE = 127
+_INT8_RANGE, _INT8_ZERO = 127, 128
 
 
 class Packed:
@@ -42,8 +42,7 @@ class Packed:
     @cached_property
     def quantised(self) -> tuple[Tensor, Tensor, Tensor]:
         """The layout of its integers, and each row's scale and zero point."""
-        scale = _int8_scale(self.weight.detach())
-        integers = (self.weight.detach() / scale).round_().to(torch.int8)
+        integers, scale = _quantise(self.weight.detach())
         layout = torch.ops.onednn.qlinear_prepack(integers, [_USUAL_ROWS, integers.shape[1]])
         return layout, scale.flatten(), torch.zeros(len(scale), dtype=torch.long)
 
@@ -52,10 +51,11 @@ class Packed:
             inputs = inputs.bfloat16()
             return _product(inputs, self.weight, self) if inputs.is_cpu else F.linear(inputs, self.layout)
         # Each row has its own scale, so a query's result does not depend on its batch.
-        scale, zero = _int8_scale(inputs), _INT8_RANGE + 1
-        integers = torch.addcdiv(inputs.new_full((), zero + 0.5), inputs, scale).to(torch.uint8)
+        integers, scale = _quantise(inputs.float())
+        # oneDNN is fast only with unsigned inputs. Flipping the sign bit adds 128.
+        unsigned = integers.view(torch.uint8).bitwise_xor_(_INT8_ZERO)
         return torch.ops.onednn.qlinear_pointwise(
-            integers, 1.0, zero, *self.quantised, None, 1.0, 0, torch.float32, "none", [], ""
+            unsigned, 1.0, _INT8_ZERO, *self.quantised, None, 1.0, 0, torch.float32, "none", [], ""
         ).mul_(scale)
 
 
@@ -121,8 +121,10 @@ def _linear(inputs: Tensor, weight: Tensor, packed: Packed | None) -> Tensor:
     return product(padded(inputs), weight, packed)[: len(inputs)]
 
 
-def _int8_scale(rows: Tensor) -> Tensor:
-    return rows.abs().amax(1, keepdim=True).clamp_min_(1e-20) / _INT8_RANGE
+def _quantise(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Integers, and each row's scale `[rows, 1]`."""
+    scale = rows.amax(1, keepdim=True).maximum(-rows.amin(1, keepdim=True)).clamp_min_(1e-20) / _INT8_RANGE
+    return (rows * scale.reciprocal()).round_().to(torch.int8), scale
 
 
 def _suits_onednn(weight: Tensor) -> bool:

@@ -5,9 +5,11 @@ import pytest
 import torch
 from oracles import PAPER, all_scores, code_of, encoder_input, some_queries
 from tiny import random_graph, save_backbone
-from transformers import T5ForConditionalGeneration
+from transformers import T5Config, T5ForConditionalGeneration
+from transformers.models.t5.modeling_t5 import T5Attention, T5LayerFF
 
 from kgflat.graph.queries import Examples, examples_of
+from kgflat.models.seq2seq.layers import FeedForwardLayer, PositionBias
 
 SETTINGS = {"evidence": {}, "trie": {"evidence": False}, "paper": PAPER}
 
@@ -128,3 +130,32 @@ def test_a_shallower_decoder_keeps_the_first_and_the_last_layers(build, tmp_path
     expected = [whole[index].state_dict() for index in kept]
     torch.testing.assert_close([block.state_dict() for block in predictor.backbone.decoder], expected)
     assert predictor.config.decoder_layers == len(kept)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_position_bias_equals_that_of_transformers_at_any_distance(causal):
+    config = T5Config(d_model=8, d_kv=2, num_heads=4, is_decoder=causal)
+    theirs, ours = (
+        T5Attention(config, has_relative_attention_bias=True),
+        PositionBias(config.to_dict(), causal),
+    )
+    ours.weight, place = theirs.relative_attention_bias.weight, torch.arange(300)
+    found, expected = ours(place[:, None] - place), theirs.compute_bias(300, 300)[0]
+    assert torch.equal(found.tril(), expected.tril()) if causal else torch.equal(found, expected)
+
+
+@pytest.mark.parametrize("kind", ["relu", "gelu", "gated-relu", "gated-gelu", "gated-silu"])
+def test_each_activation_equals_that_of_transformers(kind):
+    config = T5Config(d_model=8, d_ff=16, feed_forward_proj=kind)
+    theirs, ours, states = T5LayerFF(config).eval(), FeedForwardLayer(config.to_dict(), 0), torch.randn(5, 8)
+    ours.load_state_dict(theirs.state_dict())
+    torch.testing.assert_close(ours(states), theirs(states))
+
+
+def test_a_long_batch_is_encoded_in_parts_with_the_same_result(build, monkeypatch):
+    predictor = build()
+    queries = some_queries(predictor.graph)
+    whole = all_scores(predictor, queries)
+    for tokens in (5, 60):
+        monkeypatch.setattr("kgflat.models.seq2seq.predictor._CACHED_TOKENS", tokens)
+        torch.testing.assert_close(all_scores(predictor, queries), whole, atol=1e-4, rtol=1e-5)

@@ -230,3 +230,13 @@ def test_unconstrained_search_finds_only_what_the_model_can_spell(build, backbon
             entities, scores = predictor.top_k(queries, allowed, 2)
         assert entities.tolist() == [[4, 2]]
         torch.testing.assert_close(scores, all_scores(predictor, queries)[:, [4, 2]], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_extended_trie_equals_one_built_with_the_further_codes(seed):
+    codes = random_codes(np.random.default_rng(seed), 1 + 10 * seed) if seed else [[3], [4]]
+    trie, before = Trie.of(codes), dict(Trie.of(codes).named_buffers())
+    extended = trie.extended(torch.tensor([300_000, 300_001]))
+    expected = Trie.of([*codes, [300_000], [300_001]])
+    torch.testing.assert_close(dict(extended.named_buffers()), dict(expected.named_buffers()))
+    torch.testing.assert_close(dict(trie.named_buffers()), before)

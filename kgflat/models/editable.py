@@ -59,7 +59,7 @@ class EditablePredictor(LinkPredictor):
         self._switched_off = False
         self.key_table: Tensor | None = None  # [rows, width]: see `kgflat.models.keys`
         self.rewordings: Mapping[int, Wording] = {}  # by entity: read instead of the graph's text
-        self._memos: dict[str, Memo] | None = None
+        self._memos: dict[Hashable, Memo] | None = None
 
     @property
     @abstractmethod
@@ -127,8 +127,8 @@ class EditablePredictor(LinkPredictor):
 
     @property
     def remembers(self) -> bool:
-        """Whether `remembered` keeps anything. An added entity's index may yet go to another."""
-        return self._memos is not None and self.graph is self.trained_graph and not is_patched(self.network)
+        """Whether `remembered` keeps anything."""
+        return self._memos is not None and not is_patched(self.network)
 
     def remembered(
         self, what: str, keys: Sequence[Hashable], compute: Callable[[np.ndarray], Iterable[Item]]
@@ -137,7 +137,8 @@ class EditablePredictor(LinkPredictor):
         if self._memos is None or not self.remembers:
             return list(compute(np.arange(len(keys))))
         with torch.no_grad():
-            return self._memos[what](keys, compute)
+            # An added entity's index may yet go to another, so each set of newcomers has its own.
+            return self._memos[what, self.revision.entities, self.revision.relations](keys, compute)
 
     def as_read(self, rows: np.ndarray) -> list[Hashable]:
         """Keys for `remembered` of queries or examples, which tell a rewording from the graph's text."""

@@ -1,16 +1,12 @@
 """A split's ranks, broken down, and the queries that the model got most wrong."""
 
-import json
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from kgflat.evaluation import SAW_TEST_FACTS, best_answers, evaluate
-from kgflat.graph import SPLITS
-from kgflat.graph.queries import DIRECTIONS, AnswerIndex, examples_of, turned
+from kgflat.graph.queries import DIRECTIONS, AnswerIndex
 from kgflat.metrics import ranking_report
 from kgflat.models import LinkPredictor
 
@@ -46,8 +42,10 @@ def usual_split(model: LinkPredictor) -> str | None:
 
 
 def results(model: LinkPredictor, split: str, limit: int | None, seed: int, progress: bool) -> Breakdown:
-    options = {"split": split, "limit": limit, "seed": seed, "progress": progress, "shard": False}
-    evaluation, examples, ranks = _ranked(model, options)
+    options: dict[str, Any] = {"limit": limit, "seed": seed, "progress": progress, "shard": False}
+    rankings: list[tuple[np.ndarray, torch.Tensor, AnswerIndex]] = []
+    evaluation = evaluate(model, split=split, on_ranks=lambda *found: rankings.append(found), **options)
+    (examples, ranks, true), (_, last_ranks, _) = rankings[0], rankings[-1]
     graph, cap, sampled = model.graph, evaluation["rank_cap"], "mrr_se" in evaluation
     degrees = np.bincount(graph.train[:, [0, 2]].ravel(), minlength=len(graph.entities))
     classes = np.searchsorted(_DEGREE_STARTS, degrees, side="right") - 1
@@ -59,36 +57,19 @@ def results(model: LinkPredictor, split: str, limit: int | None, seed: int, prog
     }
     groups = {key: (torch.from_numpy(index), names) for key, (index, names) in indices.items()}
 
-    def summarise(ranks: np.ndarray) -> dict[str, Any]:
-        return ranking_report(torch.from_numpy(ranks), cap=cap, sampled=sampled, groups=groups)
+    def summarise(ranks: torch.Tensor) -> dict[str, Any]:
+        return ranking_report(ranks, cap=cap, sampled=sampled, groups=groups)
 
-    whole = summarise(ranks)
-    evidence = whole if model.has_evidence else None
-    if model.has_evidence and model.uses_network:
-        with model.evidence_alone():
-            evidence = summarise(_ranked(model, options)[2])
-    return Breakdown(split, evaluation, whole, evidence, _worst(model, examples, ranks))
+    evidence = summarise(last_ranks) if model.has_evidence else None
+    mistakes = _worst(model, examples, ranks.numpy(), true)
+    return Breakdown(split, evaluation, summarise(ranks), evidence, mistakes)
 
 
-def _ranked(model: LinkPredictor, options: dict[str, Any]) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
-    """`evaluate`'s report, its examples `[examples, 4]` and their ranks, one past the cap for a miss."""
-    with TemporaryDirectory() as folder:
-        report = evaluate(model, ranks_file=(path := Path(folder, "ranks.jsonl")), **options)
-        records = [json.loads(line) for line in path.read_bytes().splitlines()]
-    facts = model.graph.encode(
-        [each.get(key) for key in ("head", "relation", "tail", "time")] for each in records
-    )
-    examples = examples_of(facts, ["tail"])
-    asks_head = np.array([[each["direction"] == "head"] for each in records])
-    ranks = np.array([each["rank"] or report["rank_cap"] + 1 for each in records])
-    return report, np.where(asks_head, turned(examples), examples), ranks
-
-
-def _worst(model: LinkPredictor, examples: np.ndarray, ranks: np.ndarray) -> list[Mistake]:
+def _worst(model: LinkPredictor, examples: np.ndarray, ranks: np.ndarray, true: AnswerIndex) -> list[Mistake]:
     """By rank; and among equal ranks, such as all past the cap, by how much a wrong answer is favoured."""
     is_bad = ranks >= max(2, np.sort(ranks)[-_WORST:][0])
     examples, ranks = examples[is_bad], ranks[is_bad]
-    preferred = best_answers(model, examples[:, :3], _true_answers(model), 1)[:, 0]
+    preferred = best_answers(model, examples[:, :3], true, 1)[:, 0]
     wrong = np.column_stack([examples[:, :3], preferred])
     scores = model.score_examples(np.concatenate([wrong, examples])).reshape(2, -1)
     odds = np.exp(scores[0] - scores[1])
@@ -99,9 +80,3 @@ def _worst(model: LinkPredictor, examples: np.ndarray, ranks: np.ndarray) -> lis
         )
     ]
     return sorted(mistakes, key=lambda each: (-each.rank, -each.odds))[:_WORST]
-
-
-def _true_answers(model: LinkPredictor) -> AnswerIndex:
-    graph = model.graph
-    true = AnswerIndex(np.concatenate([graph.split(name) for name in SPLITS]), len(graph.entities))
-    return true.revised(len(graph.entities), model.added, model.removed)

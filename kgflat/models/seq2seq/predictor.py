@@ -1,9 +1,10 @@
 """The seq2seq predictor: its parts, and how a batch of queries passes through them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -338,12 +339,13 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
     def _verdict(self, queries: np.ndarray) -> Verdict:
         rows = self.tensor(queries)
         with self._reading_evidence() as evidence:
+            read: Callable[[Tensor], Verdict] = evidence
             if self.graph is not self.trained_graph:
-                return evidence.in_grown_graph(rows, len(self.graph.entities))
+                read = partial(evidence.in_grown_graph, entities=len(self.graph.entities))
             if not self.remembers:
-                return evidence(rows)
+                return read(rows)
             keys = list(map(tuple, queries.tolist()))
-            kept = self.remembered("evidence", keys, lambda new: zip(*evidence(rows[new]), strict=True))
+            kept = self.remembered("evidence", keys, lambda new: zip(*read(rows[new]), strict=True))
         return Verdict(*map(torch.stack, zip(*kept, strict=True)))
 
     def _hidden_mass(self, queries: Tensor, query: Tensor, answers: Tensor) -> Subtotals | ListedSubtotals:

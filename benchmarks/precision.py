@@ -1,0 +1,62 @@
+"""What bf16, int8 and torch.compile do to the speed and the MRR of ranking, with the network switched on.
+
+python benchmarks/accuracy.py wn18rr fb15k-237-network && python benchmarks/precision.py [RUN ...]
+"""
+
+from contextlib import contextmanager
+from functools import partial
+from unittest.mock import patch
+
+import torch
+from measure import chosen, print_header, print_row, timed
+from workloads import network_on
+
+import kgflat
+from kgflat import matmul
+
+RUNS, QUERIES = ("wn18rr", "fb15k-237-network"), 2000
+
+
+@contextmanager
+def compiled(model, whole_layers):
+    """Either the norms, around our own products; or the feed-forward layers, with the compiler's."""
+    if whole_layers:
+        # The compiler cannot follow `matmul.linear`, so these layers get torch's own.
+        parts = list(model.ffn_sites().values())
+        for layer in (
+            layer for part in parts for layer in part.modules() if isinstance(layer, matmul.Linear)
+        ):
+            layer.__class__ = torch.nn.Linear
+    else:
+        parts = [part for part in model.modules() if isinstance(part, torch.nn.RMSNorm)]
+    for part in parts:
+        part.compile(dynamic=True)
+    with (
+        patch("torch._inductor.config.freezing", whole_layers),
+        patch("torch._dynamo.config.recompile_limit", 64),
+    ):
+        yield
+
+
+WAYS = {
+    **{name: lambda model, name=name: model.packed(name) for name in ("fp32", "bf16", "int8")},
+    "Compiled norms": partial(compiled, whole_layers=False),
+    "Compiled FFNs": partial(compiled, whole_layers=True),
+}
+
+
+def main():
+    names, runs = chosen(__doc__, RUNS, "runs/accuracy")
+    for name in names:
+        print_header(name, "Queries a second", "Validation MRR", "Seconds for the first 128")
+        for title, way in WAYS.items():
+            model = network_on(kgflat.load(runs / name, "cpu"))
+            rank = partial(kgflat.evaluate, model, split="valid", progress=False)
+            with way(model):
+                first, _ = timed(partial(rank, limit=128, seed=1))
+                seconds, report = timed(partial(rank, limit=QUERIES))
+            print_row(title, QUERIES / seconds, f"{report['mrr']:.4f}", first)
+
+
+if __name__ == "__main__":
+    main()
