@@ -1,6 +1,7 @@
 """What the benchmarks share: timing a command from outside or a call from within, and printing tables."""
 
 import argparse
+import csv
 import json
 import os
 import subprocess
@@ -45,6 +46,13 @@ def timed(work: Callable[[], Result]) -> tuple[float, Result]:
     started = time.perf_counter()
     result = work()
     return time.perf_counter() - started, result
+
+
+def training_rate(run: Path) -> float:
+    """The examples a second that a run's latest log ends with."""
+    with max(run.rglob("metrics.csv"), key=lambda path: path.stat().st_mtime).open() as log:
+        *_, rate = filter(None, (row["train/examples_per_second"] for row in csv.DictReader(log)))
+    return float(rate)
 
 
 def print_row(*cells: object) -> None:

@@ -6,7 +6,6 @@ It needs trained runs, because training changes how much exact search can prune.
 minutes on an idle machine.
 """
 
-import csv
 import json
 import statistics
 import sys
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measure import KGFLAT, chosen, measure, print_header, print_row, timed
+from measure import KGFLAT, chosen, measure, print_header, print_row, timed, training_rate
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import network_on, new_facts, sampled_queries
 
@@ -93,10 +92,9 @@ def training(runs):
         command = [KGFLAT, "fit", "--data.graph", "WN18RR", "--out", folder, "--device=cpu", "--overwrite"]
 
         def fit(precision):
-            run = measure(*command, *options, f"--trainer.precision={precision}")
-            with max(Path(folder).rglob("metrics.csv"), key=lambda path: path.stat().st_mtime).open() as log:
-                *_, rate = filter(None, (row["train/examples_per_second"] for row in csv.DictReader(log)))
-            return run, float(rate)
+            return measure(*command, *options, f"--trainer.precision={precision}"), training_rate(
+                Path(folder)
+            )
 
         (usual, bf16_rate), (_, fp32_rate) = fit("bf16-mixed"), fit("32-true")
         alone = measure(

@@ -12,6 +12,7 @@ import kgflat
 from kgeditor.methods import EditMethod
 from kgflat.graph.edits import as_edits
 from kgflat.graph.queries import Examples, examples_of
+from kgflat.models.seq2seq.scorer import Scorer
 from kgflat.search import Search
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -19,6 +20,11 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 def on_both(model, compute):
     return compute(deepcopy(model).cuda()), compute(model)
+
+
+def first_query(model):
+    head, relation, _, *time = model.graph.facts("test")[0]
+    return head, relation, None, *time
 
 
 def test_scores_predictions_and_ranks_agree(any_model):
@@ -60,6 +66,29 @@ def test_bf16_scores_are_summed_in_single_precision(any_model):
         found = any_model.log_probs(Examples.singly(examples_of(any_model.graph.test, ["tail"])))
     assert found.dtype == torch.float32
     assert found.cpu().numpy() == pytest.approx(exact, rel=0.03, abs=0.03)
+
+
+def test_packed_bf16_finds_nearly_the_same_scores(any_model):
+    exact = [each.score for each in any_model.predict_batch([first_query(any_model)])[0]]
+    with any_model.cuda().packed("bf16"):
+        (found,) = any_model.predict_batch([first_query(any_model)])
+    assert [each.score for each in found] == pytest.approx(exact, rel=0.03, abs=0.1)
+
+
+def test_a_step_never_waits(build, monkeypatch):
+    usual, rounds = Scorer.expand, []
+
+    def expand(scorer, opened):
+        rounds.append(opened)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return usual(scorer, opened)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(Scorer, "expand", expand)
+    build().cuda().predict("e1", "r0")
+    assert len(rounds) > 1
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])

@@ -62,6 +62,16 @@ def waits_by_round(work, monkeypatch):
     return [waits for _, waits in rounds if waits is not None]
 
 
+def away_from_the_default_device(function):
+    """As on a GPU, a tensor that is made without a device then cannot meet the model's."""
+
+    def moved(*args):
+        with torch.device("meta"):
+            return function(*args)
+
+    return moved
+
+
 def with_slots(model):
     kgeditor.Editor(model).apply([kgeditor.Edit("add", f"e{head}", "r0", "e5") for head in range(40)])
 
@@ -93,6 +103,8 @@ def test_each_round_reads_from_the_device_once(build, monkeypatch, settings, edi
     model = build(**settings)
     if edit:
         edit(model)
+    for search in ("exact_top_k", "exact_ranks", "beam_top_k", "beam_ranks"):
+        monkeypatch.setattr(searching, search, away_from_the_default_device(getattr(searching, search)))
     queries, allowed = np.array([(head, 0, 0) for head in range(4)]), torch.ones(4, 40, dtype=torch.bool)
     examples = Examples.singly(np.column_stack([queries, range(4)]))
     rounds = waits_by_round(
