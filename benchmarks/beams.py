@@ -14,9 +14,10 @@ from pathlib import Path
 import ctranslate2
 import numpy as np
 import stock
+import torch
 from measure import chosen, print_header, print_row, timed
 from transformers import AutoTokenizer, T5ForConditionalGeneration
-from workloads import sampled_queries
+from workloads import sampled_queries, usable_precisions
 
 import kgflat
 from kgflat.graph.queries import encode_query
@@ -32,7 +33,9 @@ PAPER = {
 }
 QUERIES, GENERATED = 48, 16
 GENERATE_BATCHES = (2, 4, 8)
-CTRANSLATE2_SETTINGS = [(1, 2, 8), (1, 2, 24), (2, 1, 4), (2, 1, 12)]  # workers, threads of each, batch size
+CORES = torch.get_num_threads()
+# Workers, the threads of each, and the batch size.
+CTRANSLATE2_SETTINGS = [(1, CORES, 8), (1, CORES, 24), (CORES, 1, 4), (CORES, 1, 12)]
 REQUIRED = {"generate": 8, "CTranslate2": 2}
 
 
@@ -108,12 +111,12 @@ def compare(name, folder):
         "Same order",
     )
     print_row("`generate`", generate_rate, 1, "", mean_length(expected), "", "")
-    for precision, compute_type in {"fp32": "float32", "bf16": None, "int8": "int8"}.items():
-        theirs = None
+    for precision in usable_precisions():
+        theirs, compute_type = None, {"fp32": "float32", "int8": "int8"}.get(precision)
         if compute_type is not None:  # on a CPU it has no bf16
             theirs, length = ctranslate2_rate(converted, compute_type, inputs, beams.longest_target)
             print_row(f"CTranslate2, {precision}", theirs, theirs / generate_rate, 1, length, "", "")
-        with model.packed(precision):
+        with model.in_precision(precision):
             model.predict_batch(queries[:2], k=stock.BEAMS)
             seconds, answers = timed(partial(model.predict_batch, queries, k=stock.BEAMS))
         found, rate = (

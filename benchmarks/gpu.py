@@ -30,7 +30,7 @@ def stock_rates(graph, backbone):
     text = stock.Text(graph, AutoTokenizer.from_pretrained(backbone), 40, 10)
     model = T5ForConditionalGeneration.from_pretrained(backbone).to(DEVICE)
     batches = (stock.shuffled_batches(graph.train, size, 0) for size in BATCH_SIZES)
-    rates = [max(stock.train(model, text, own, SECONDS)["examples_per_second"] for own in batches)]
+    rates = [max(stock.train(model, text, own, SECONDS, bf16=True)["examples_per_second"] for own in batches)]
     ranker, sample = stock.BeamRanker(model, text, graph), stock.sample_test_examples(graph, STOCK_QUERIES, 0)
     for dtype in (torch.float32, torch.bfloat16):
         model.to(dtype)
@@ -51,7 +51,7 @@ def our_rates(graph, backbone, folder):
         trained.append(training_rate(run))
     rates, rank = [max(trained)], partial(kgflat.evaluate, network_on(model), progress=False)
     for precision in ("fp32", "bf16"):
-        with model.packed(precision):
+        with model.in_precision(precision):
             rank(limit=2)
             rates.append(QUERIES / timed(partial(rank, limit=QUERIES))[0])
     return rates

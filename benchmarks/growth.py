@@ -3,7 +3,7 @@
     python benchmarks/growth.py
 
 A query scores every entity, so a job may grow with the graph, but no faster. The last column instead gives
-the small graph ten times the queries or edits.
+the small graph ten times the queries or edits. Only on the large one does search have a node budget.
 """
 
 import csv
@@ -74,6 +74,8 @@ def main():
             model.trust.zero_()  # as validation leaves most runs
             model.save(run, overwrite=True)
         title = f"{int(size):,} entities" + ", ten times the job" * (times > 1)
+        if not columns:
+            by_python(file, run, times)  # warms the process up
         columns[title] = by_python(file, run, times) | by_command(file, run, times)
     print_header("Seconds", *columns)
     for job in columns[title]:

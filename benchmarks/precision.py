@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import torch
 from measure import chosen, print_header, print_row, timed
-from workloads import network_on
+from workloads import network_on, usable_precisions
 
 import kgflat
 from kgflat import matmul
@@ -39,7 +39,7 @@ def compiled(model, whole_layers):
 
 
 WAYS = {
-    **{name: lambda model, name=name: model.packed(name) for name in ("fp32", "bf16", "int8")},
+    **{name: lambda model, name=name: model.in_precision(name) for name in usable_precisions()},
     "Compiled norms": partial(compiled, whole_layers=False),
     "Compiled FFNs": partial(compiled, whole_layers=True),
 }

@@ -1,6 +1,7 @@
 """Times kgflat against its targets, each beside the stock recipe where that has a counterpart.
 
-    python benchmarks/accuracy.py wn18rr fb15k-237 icews14 && python benchmarks/speed.py [PART ...]
+    python benchmarks/accuracy.py wn18rr fb15k-237 icews14 fb15k-237-network
+    python benchmarks/speed.py [PART ...]
 
 It needs trained runs, because training changes how much exact search can prune. All parts take about ten
 minutes on an idle machine.
@@ -17,7 +18,7 @@ import numpy as np
 import torch
 from measure import KGFLAT, chosen, measure, print_header, print_row, timed, training_rate
 from torch.utils.flop_counter import FlopCounterMode
-from workloads import network_on, new_facts, sampled_queries
+from workloads import network_on, new_facts, sampled_queries, usable_precisions
 
 import kgeditor
 import kgflat
@@ -25,12 +26,15 @@ from kgflat import matmul
 from kgflat.graph.queries import Examples, examples_of
 
 GRAPHS = ("WN18RR", "FB15k-237", "ICEWS14")
+MIXED = {"fp32": "32-true", "bf16": "bf16-mixed"}
 STOCK_QUERIES, RANKED, SINGLE_QUERIES, EDITS, STEPS = 24, 2000, 100, 500, 150
 
 
-def stock(graph, train_seconds, queries):
+def stock(graph, train_seconds, queries, *options):
     script = Path(__file__).with_name("stock.py")
-    run = measure(sys.executable, script, graph, "--train-seconds", train_seconds, "--queries", queries)
+    run = measure(
+        sys.executable, script, graph, "--train-seconds", train_seconds, "--queries", queries, *options
+    )
     return run, json.loads(run.output)
 
 
@@ -57,49 +61,38 @@ def gigaflops_in(work):
 
 
 def ranking(runs):
-    print_header(
-        *(
-            "Queries ranked a second; required: 100 times",
-            "Stock",
-            "`kgflat test`",
-            "Times",
-            "`evaluate`",
-            "Times",
-        ),
-        *("Network on", "Times", "Its share of the fp32 rate"),
-    )
-    for graph in GRAPHS:
-        run, theirs = runs / graph.lower(), stock(graph, 10, STOCK_QUERIES)[1]["queries_per_second"]
-        command = measure(KGFLAT, "test", "--run", run, "--device=cpu", "--json")
-        model = kgflat.load(run, "cpu")
-        rank = partial(kgflat.evaluate, model, progress=False)
-        rates = [
-            json.loads(command.output)["queries"] / command.seconds,
-            RANKED / timed(partial(rank, limit=RANKED))[0],
-        ]
+    titles = "Stock", "Network on", "Times", "Share of the rate", "As kept", "By command"
+    print_header("Queries ranked a second; required: 100 times", *titles)
+    theirs = {graph: stock(graph, 10, STOCK_QUERIES)[1]["queries_per_second"] for graph in GRAPHS}
+    for name, graph in [*((graph.lower(), graph) for graph in GRAPHS), ("fb15k-237-network", "FB15k-237")]:
+        model = kgflat.load(runs / name, "cpu")
+        rank, as_kept = partial(kgflat.evaluate, model, progress=False), ["", ""]
+        if not model.uses_network:
+            command = measure(KGFLAT, "test", "--run", runs / name, "--device=cpu", "--json")
+            as_kept[0] = RANKED / timed(partial(rank, limit=RANKED))[0]
+            as_kept[1] = json.loads(command.output)["queries"] / command.seconds
         network_on(model)
-        rates.append(RANKED / timed(partial(rank, limit=RANKED))[0])
-        share = gigaflops_in(partial(rank, limit=512)) / 512 * rates[-1] / peak_gigaflops("fp32")
-        print_row(graph, theirs, *(cell for rate in rates for cell in (rate, rate / theirs)), f"{share:.0%}")
-    print(f"\nGFLOPS: {peak_gigaflops('fp32'):.0f} in fp32, {peak_gigaflops('bf16'):.0f} in bf16")
+        rate = RANKED / timed(partial(rank, limit=RANKED))[0]
+        share = gigaflops_in(partial(rank, limit=512)) / 512 * rate / peak_gigaflops("fp32")
+        print_row(name, theirs[graph], rate, rate / theirs[graph], f"{share:.0%}", *as_kept)
+    print("\nGFLOPS:", {precision: round(peak_gigaflops(precision)) for precision in usable_precisions()})
 
 
 def training(runs):
-    stock_run, theirs = stock("WN18RR", 30, 1)
+    precisions = [precision for precision in usable_precisions() if precision in MIXED]
+    theirs = {
+        precision: stock("WN18RR", 30, 1, *["--bf16"] * (precision == "bf16")) for precision in precisions
+    }
     with tempfile.TemporaryDirectory() as folder:
         options = [f"--trainer.max_steps={STEPS}", f"--trainer.val_check_interval={STEPS}"]
         options += ["--model.reader_steps=30", "--model.embedding_steps=30", "--data.validation_queries=200"]
         command = [KGFLAT, "fit", "--data.graph", "WN18RR", "--out", folder, "--device=cpu", "--overwrite"]
-
-        def fit(precision):
-            return measure(*command, *options, f"--trainer.precision={precision}"), training_rate(
-                Path(folder)
-            )
-
-        (usual, bf16_rate), (_, fp32_rate) = fit("bf16-mixed"), fit("32-true")
-        alone = measure(
-            *command, "--model.evidence=false", "--trainer.max_steps=1", "--data.validation_queries=0"
-        )
+        rates = {}
+        for precision in precisions:  # the last is the default
+            usual = measure(*command, *options, f"--trainer.precision={MIXED[precision]}")
+            rates[precision] = training_rate(Path(folder))
+        options = ["--model.evidence=false", "--trainer.max_steps=1", "--data.validation_queries=0"]
+        alone = measure(*command, *options)
     model = kgflat.load(runs / "wn18rr", "cpu").train()
     examples, random = Examples.group(examples_of(model.graph.train), 32), np.random.default_rng(0)
     batches = [examples.take(random.integers(len(examples.queries), size=16)) for _ in range(20)]
@@ -109,10 +102,16 @@ def training(runs):
     work /= sum(map(len, batches))
 
     print_header("Training on WN18RR", "Stock", "kgflat", "Times", "Share of the rate", "Required")
-    stock_rate, stock_start = theirs["examples_per_second"], theirs["first_step_at"] - stock_run.started
-    for precision, rate in {"bf16": bf16_rate, "fp32": fp32_rate}.items():
-        share = f"{work * rate / peak_gigaflops(precision):.0%}"
-        print_row(f"Examples a second, {precision}", stock_rate, rate, rate / stock_rate, share, "8 times")
+    for precision, rate in rates.items():
+        stock_rate, share = (
+            theirs[precision][1]["examples_per_second"],
+            work * rate / peak_gigaflops(precision),
+        )
+        print_row(
+            f"Examples a second, {precision}", stock_rate, rate, rate / stock_rate, f"{share:.0%}", "8 times"
+        )
+    stock_run, report = theirs["fp32"]
+    stock_start = report["first_step_at"] - stock_run.started
     print_row("Seconds to the first step, the evidence's", stock_start, usual.first_step_seconds, "", "", 15)
     print_row("Seconds to the first step, evidence off", stock_start, alone.first_step_seconds, "", "", 15)
     print_row("Peak memory in GB", stock_run.peak_gigabytes, usual.peak_gigabytes, "", "", 4)
@@ -129,10 +128,14 @@ def latency(runs):
             first, *queries = sampled_queries(model.graph, 1 + SINGLE_QUERIES)
             ask([first])
             times = [1000 * timed(partial(ask, [query]))[0] for query in queries]
-            edit = (
-                1000 * timed(partial(kgeditor.Editor(model).apply, new_facts(model.graph, EDITS)))[0] / EDITS
+            seconds, edits = timed(partial(kgeditor.Editor(model).apply, new_facts(model.graph, EDITS)))
+            assert all(edit.took for edit in edits)
+            print_row(
+                graph + ", network on" * switched_on,
+                statistics.median(times),
+                max(times),
+                1000 * seconds / EDITS,
             )
-            print_row(graph + ", network on" * switched_on, statistics.median(times), max(times), edit)
     print_row("Required", 100, "", 50)
 
 

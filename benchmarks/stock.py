@@ -237,7 +237,11 @@ def sample_test_examples(graph: Graph, size: int, seed: int) -> list[Example]:
 
 
 def train(
-    model: T5ForConditionalGeneration, text: Text, batches: Iterator[list[Example]], seconds: float
+    model: T5ForConditionalGeneration,
+    text: Text,
+    batches: Iterator[list[Example]],
+    seconds: float,
+    bf16: bool,
 ) -> dict[str, float]:
     """Take one step, which pays for warming up, and then time steps until `seconds` have passed."""
     optimizer = torch.optim.Adam(model.train().parameters(), lr=LEARNING_RATE, fused=True)
@@ -245,7 +249,7 @@ def train(
     def step() -> int:
         batch = next(batches)
         inputs = moved(text.inputs(batch) | {"labels": text.labels(batch)}, model.device)
-        with torch.autocast("cuda", torch.bfloat16, enabled=model.device.type == "cuda"):
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
             loss = model(**inputs, use_cache=False).loss
         loss.backward()
         optimizer.step()
@@ -286,7 +290,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--target-description-tokens", type=int, default=10, help="in a target")
     parser.add_argument("--batch-size", type=int, default=64, help="examples in a training step")
     parser.add_argument("--query-batch-size", type=int, default=4, help="queries in a call to generate")
-    parser.add_argument("--device", default="cpu", help="on a GPU, training is in bf16")
+    parser.add_argument("--device", default="cpu", help="such as cpu or cuda")
+    parser.add_argument("--bf16", action="store_true", help="train in mixed precision")
     parser.add_argument("--seed", type=int, default=0, help="for dropout, shuffling and the sample")
     arguments = parser.parse_args()
     if min(arguments.queries, arguments.batch_size, arguments.query_batch_size) < 1:
@@ -305,7 +310,7 @@ def main() -> None:
     model = T5ForConditionalGeneration.from_pretrained(arguments.backbone).to(arguments.device)
 
     batches = shuffled_batches(graph.train, arguments.batch_size, arguments.seed)
-    training = train(model, text, batches, arguments.train_seconds)
+    training = train(model, text, batches, arguments.train_seconds, arguments.bf16)
     sample = sample_test_examples(graph, arguments.queries, arguments.seed)
     evaluation = evaluate(BeamRanker(model, text, graph), sample, arguments.query_batch_size)
     print(json.dumps(training | evaluation))

@@ -1,13 +1,16 @@
 """Seeded inputs that several benchmarks time."""
 
 import numpy as np
+import torch
 
 from kgeditor import Edit
+from kgflat.models.devices import multiplies_bf16, multiplies_int8
 
 
 def network_on(model):
     """Make a run use its network, even where validation left that out."""
     model.trust.clamp_(min=0.5)
+    assert model.uses_network
     return model
 
 
@@ -25,6 +28,14 @@ def sampled_queries(graph, count):
 
 
 def new_facts(graph, count):
-    """Edits that add test facts."""
-    fields = "head", "relation", "tail", "time"
-    return [Edit("add", **dict(zip(fields, fact, strict=False))) for fact in sampled_facts(graph, count)]
+    """Edits that give test facts a random tail, which the model is thus unlikely to predict."""
+    tails = np.random.default_rng(0).integers(len(graph.entities), size=count)
+    return [
+        Edit("add", head, relation, graph.entities[tail], time=time[0] if time else None)
+        for (head, relation, _, *time), tail in zip(sampled_facts(graph, count), tails, strict=True)
+    ]
+
+
+def usable_precisions():
+    cpu = torch.device("cpu")
+    return ["fp32", *["bf16"] * multiplies_bf16(cpu), *["int8"] * multiplies_int8(cpu)]

@@ -22,7 +22,7 @@ class Ranks(NamedTuple):
     exact: np.ndarray  # false where the node budget ran out, so that the rank may be better
 
 
-def filtered_ranks(model: EditablePredictor, verdicts: np.ndarray) -> Ranks:
+def verdict_ranks(model: EditablePredictor, verdicts: np.ndarray) -> Ranks:
     """Filtered by the facts that the model knows now."""
     examples, cap = Examples.group(examples_of(verdicts[:, :4])), usual_cap(model)
     worst, exact = np.empty(len(examples), dtype=np.int64), np.empty(len(examples), dtype=bool)
@@ -60,7 +60,7 @@ def checked(
 ) -> list[tuple[Check, ...]]:
     """Each edit's checks. An added answer must surely be first, and a removed one out of the top ten."""
     cap = usual_cap(model)
-    after, is_added = filtered_ranks(model, verdicts), verdicts[:, 4] == 1
+    after, is_added = verdict_ranks(model, verdicts), verdicts[:, 4] == 1
     passed = np.where(is_added, after.worst == 1, after.exact & (after.worst > min(_TOP, cap)))
     for side, row in zip(*np.nonzero(~passed & ~is_added), strict=True):
         passed[side, row] = _is_behind(model, examples_of(verdicts[row, None, :4])[side])

@@ -192,7 +192,7 @@ class Editor:
         """Apply edits that name no fact twice, and roll back those that fail their checks."""
         model, standing = self.model, self._reviser.verdicts
         verdicts, owners = verdicts_of(edits, model.graph)
-        before = checks.filtered_ranks(model, verdicts)
+        before = checks.verdict_ranks(model, verdicts)
         checks.require_old_answers(model, edits, verdicts, owners, before)
         self._reviser.decide(verdicts)
         found = checks.checked(model, edits, verdicts, before)

@@ -26,6 +26,7 @@ from kgflat.graph.queries import (
     sample,
     without,
 )
+from kgflat.matmul import precision_of
 from kgflat.metrics import ranking_report
 from kgflat.models import LinkPredictor
 from kgflat.models.lineage import inherited_facts
@@ -127,6 +128,7 @@ def evaluate(
             on_ranks(rows, ranks, true)
     report = summarise(*ranked[0]) | {"skipped_facts": len(given) - len(usable)}
     report["candidates"] = model.candidates_ranked + ", among those given" * (candidates is not None)
+    report["precision"] = precision_of(model)
     if ranks_file is not None:
         team.on_first(lambda: _write_ranks(Path(ranks_file), graph, rows, *ranked[0], cap))
     if model.has_evidence:

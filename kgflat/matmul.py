@@ -50,7 +50,6 @@ class Packed:
         if self.precision == "bf16":
             inputs = inputs.bfloat16()
             return _product(inputs, self.weight, self) if inputs.is_cpu else F.linear(inputs, self.layout)
-        # Each row has its own scale, so a query's result does not depend on its batch.
         integers, scale = _quantise(inputs.float())
         # oneDNN is fast only with unsigned inputs. Flipping the sign bit adds 128.
         unsigned = integers.view(torch.uint8).bitwise_xor_(_INT8_ZERO)
@@ -64,18 +63,28 @@ _PACKED: ContextVar[Mapping[int, Packed]] = ContextVar("packed", default=Mapping
 
 
 @contextmanager
-def packing(network: nn.Module, precision: Precision = "fp32") -> Iterator[None]:
+def packing(network: nn.Module, precision: Precision | None = None) -> Iterator[None]:
     """A context in which no weight of this network may change, and `linear` is faster with them.
 
     oneDNN otherwise lays a weight out again for each product, which takes as long as sixteen rows do.
+    The precision is by default that of an enclosing context, or else fp32.
     """
-    outer = _PACKED.get()
-    own = {id(weight): Packed(weight, precision) for weight in network.parameters() if weight.ndim == 2}
-    token = _PACKED.set({**own, **outer} if precision == "fp32" else {**outer, **own})
+    packed = dict(_PACKED.get())
+    for weight in (weight for weight in network.parameters() if weight.ndim == 2):
+        if id(weight) not in packed or precision not in (None, packed[id(weight)].precision):
+            packed[id(weight)] = Packed(weight, precision or "fp32")
+    token = _PACKED.set(packed)
     try:
         yield
     finally:
         _PACKED.reset(token)
+
+
+def precision_of(network: nn.Module) -> Precision:
+    """The one that `packing` has given it."""
+    packed = _PACKED.get()
+    own = (packed[id(weight)].precision for weight in network.parameters() if id(weight) in packed)
+    return next(own, "fp32") if packed else "fp32"
 
 
 def linear(inputs: Tensor, weight: Tensor) -> Tensor:
@@ -108,21 +117,26 @@ def _linear(inputs: Tensor, weight: Tensor, packed: Packed | None) -> Tensor:
     if inputs.ndim != 2 or not len(inputs):
         return F.linear(inputs, weight)
     if packed is not None and packed.precision != "fp32" and not torch.is_grad_enabled():
-        return packed.rounded_product(padded(inputs) if inputs.is_cpu else inputs)[: len(inputs)]
+        return _unpadded(packed.rounded_product(padded(inputs) if inputs.is_cpu else inputs), inputs)
     large = inputs.is_cpu and weight.numel() >= _LEAST_WEIGHTS
     if torch.is_autocast_enabled(inputs.device.type):
-        return F.linear(padded(inputs), weight)[: len(inputs)] if large else F.linear(inputs, weight)
+        return _unpadded(F.linear(padded(inputs) if large else inputs, weight), inputs)
     inputs = inputs.to(weight.dtype)  # a rounded product may have come before
     if not (large and _suits_onednn(weight)):
         return F.linear(inputs, weight)
     packed = packed if packed is None or packed.precision == "fp32" else None
     differentiated = torch.is_grad_enabled() and (inputs.requires_grad or weight.requires_grad)
     product = _OneDNNProduct.apply if differentiated else _product
-    return product(padded(inputs), weight, packed)[: len(inputs)]
+    return _unpadded(product(padded(inputs), weight, packed), inputs)
+
+
+def _unpadded(product: Tensor, inputs: Tensor) -> Tensor:
+    # Even a slice of all rows would copy its gradient.
+    return product if len(product) == len(inputs) else product[: len(inputs)]
 
 
 def _quantise(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Integers, and each row's scale `[rows, 1]`."""
+    """Integers, and a scale for each row, `[rows, 1]`, so that a large row does not coarsen the others."""
     scale = rows.amax(1, keepdim=True).maximum(-rows.amin(1, keepdim=True)).clamp_min_(1e-20) / _INT8_RANGE
     return (rows * scale.reciprocal()).round_().to(torch.int8), scale
 

@@ -4,6 +4,7 @@ Without gradients, nothing here waits for the device.
 """
 
 import warnings
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -25,7 +26,8 @@ def pair_logits(states: Tensor, vectors: Tensor, state: Tensor, vector: Tensor) 
             return cells(states @ vectors.T, state, vector)
         return cells(states @ pick(vectors, needed).T, state, column)
     if _CELLS_PER_PAIR * len(state) > (len(states) + _ROWS_PER_READING) * len(vectors):
-        return from_tables(states, vectors, state, vector, normalised=False)
+        # Detached, they are no packed weight, so both ways multiply in single precision.
+        return from_tables(states, vectors.detach(), state, vector, normalised=False)
     state, order = state.sort(stable=True)
     offsets = torch.searchsorted(state, torch.arange(len(states) + 1, device=state.device))
     products = listed_products(states.float(), vectors, offsets, pick(vector, order))
@@ -46,17 +48,28 @@ def from_tables(states: Tensor, vectors: Tensor, state: Tensor, vector: Tensor, 
 
 
 def listed_products(states: Tensor, vectors: Tensor, offsets: Tensor, vector: Tensor) -> Tensor:
-    """Of each state i with the vectors `vector[offsets[i] : offsets[i + 1]]`, none of which is copied."""
-    with warnings.catch_warnings(action="ignore"), torch.autocast(states.device.type, enabled=False):
-        # torch warns that its sparse tensors are in beta.
-        wanted = torch.sparse_csr_tensor(
-            offsets,
-            vector,
-            states.new_zeros(len(vector)),
-            (len(states), len(vectors)),
-            check_invariants=False,
-        )
-        return torch.sparse.sampled_addmm(wanted, states, vectors.T).values()
+    """Of each state i with the vectors `vector[offsets[i] : offsets[i + 1]]`, which may repeat."""
+    # cuSPARSE promises nothing for a repeated column.
+    return (_in_place if states.is_cpu else _from_copies)(states, vectors, offsets, vector)
+
+
+def _in_place(states: Tensor, vectors: Tensor, offsets: Tensor, vector: Tensor) -> Tensor:
+    _silence_sparse_warning()
+    shape, zeros = (len(states), len(vectors)), states.new_zeros(len(vector))
+    wanted = torch.sparse_csr_tensor(offsets, vector, zeros, shape, device="cpu", check_invariants=False)
+    return torch.sparse.sampled_addmm(wanted, states, vectors.T).values()
+
+
+def _from_copies(states: Tensor, vectors: Tensor, offsets: Tensor, vector: Tensor) -> Tensor:
+    own = states.repeat_interleave(offsets.diff(), dim=0, output_size=len(vector))
+    return own.mul_(pick(vectors, vector)).sum(1)
+
+
+@cache
+def _silence_sparse_warning() -> None:
+    """torch says once in a process that its sparse tensors are in beta."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.zeros(1, 1, device="cpu").to_sparse_csr()
 
 
 def cells(table: Tensor, row: Tensor, column: Tensor) -> Tensor:

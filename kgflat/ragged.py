@@ -7,6 +7,8 @@ the device to learn it, unless it is given.
 import torch
 from torch import Tensor
 
+LOWEST_KEY = torch.iinfo(torch.int64).min  # below every `sort_key`
+
 
 def spread(counts: Tensor, items: int | None = None) -> tuple[Tensor, Tensor]:
     """For lists of these lengths, each item's owner and its place in that list."""
@@ -79,6 +81,19 @@ def number(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
     index = keys.new_empty(bound, dtype=torch.int32)
     index.index_copy_(0, distinct, torch.arange(len(distinct), dtype=torch.int32, device=keys.device))
     return distinct, pick(index, keys).long()
+
+
+def sort_key(score: Tensor, place: Tensor) -> Tensor:
+    """One integer that orders by score, and equal scores by lowest place, so that no order is arbitrary."""
+    bits = score.float().view(torch.int32)
+    return torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits).long().bitwise_left_shift_(32).sub_(place)
+
+
+def gather(values: Tensor, index: Tensor, missing: float) -> Tensor:
+    """`values[index]`, with `missing` where the index is -1."""
+    if not len(values):
+        return values.new_full(index.shape, missing)
+    return values[index].masked_fill_(index < 0, missing)
 
 
 class Grid:

@@ -1,6 +1,7 @@
 """`evaluate` against ranks worked out from every entity's score."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -136,3 +137,18 @@ def test_beams_cap_the_rank(build):
 def test_bad_options_name_their_cause(build, options, cause):
     with pytest.raises(KGFlatError, match=cause):
         evaluate(build(replace(random_graph(), valid=[])), **options)
+
+
+@pytest.mark.parametrize("search", [Search(), Search("beam", 10)], ids=["exact", "beam"])
+@pytest.mark.parametrize("evidence", [False, True])
+def test_a_network_that_gives_nan_ranks_no_answer_first(build, search, evidence):
+    model = build(search=search, evidence=evidence)
+    model.backbone.decoder_norm.weight.data[0] = float("nan")
+    assert evaluate(model, rank_cap=10)["mrr"] == 0
+
+
+def test_another_thread_sees_none_of_what_an_evaluation_sets(build):
+    model = build()
+    with model.evidence_alone(), model.remembering(), ThreadPoolExecutor(1) as other:
+        assert (model.uses_network, model.remembers) == (False, True)
+        assert other.submit(lambda: (model.uses_network, model.remembers)).result() == (True, False)

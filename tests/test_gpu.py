@@ -70,7 +70,7 @@ def test_bf16_scores_are_summed_in_single_precision(any_model):
 
 def test_packed_bf16_finds_nearly_the_same_scores(any_model):
     exact = [each.score for each in any_model.predict_batch([first_query(any_model)])[0]]
-    with any_model.cuda().packed("bf16"):
+    with any_model.cuda().in_precision("bf16"):
         (found,) = any_model.predict_batch([first_query(any_model)])
     assert [each.score for each in found] == pytest.approx(exact, rel=0.03, abs=0.1)
 

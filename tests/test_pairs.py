@@ -15,3 +15,9 @@ def test_every_way_gives_the_plain_products(monkeypatch, count, gradients):
         torch.testing.assert_close(pairs.pair_logits(states, vectors, state, vector), table[state, vector])
         normalised = pairs.from_tables(states, vectors, state, vector, normalised=True)
     torch.testing.assert_close(normalised, table.log_softmax(1)[state, vector])
+
+
+def test_a_gpu_s_way_with_repeated_vectors_equals_a_cpu_s():
+    states, vectors = torch.randn(3, 16), torch.randn(9, 16)
+    listed = states, vectors, torch.tensor([0, 3, 3, 5]), torch.tensor([8, 0, 0, 4, 2])
+    torch.testing.assert_close(pairs._from_copies(*listed), pairs.listed_products(*listed))

@@ -9,6 +9,7 @@ import kgflat
 from kgflat import matmul
 from kgflat.cli.commands import main
 from kgflat.models import devices
+from kgflat.models.patch import Patch
 
 CPU = torch.device("cpu")
 LOWER = [
@@ -21,10 +22,13 @@ LOWER = [
 def test_scores_are_close_and_exact_again_afterwards(any_build, precision):
     model = any_build()
     facts, exact = model.graph.facts("test"), model.score(model.graph.facts("test"))
-    with model.packed(precision):
+    with model.in_precision(precision):
         rounded = model.score(facts)
         with model.packed():  # as `evaluate` enters it
             assert model.score(facts) == rounded
+        with model.frozen():  # as editors do
+            assert model.score(facts) == exact
+        assert kgflat.evaluate(model, limit=2)["precision"] == precision
         assert sum(
             torch.tensor([each.score for each in model.predict("e1", "r0", k=40)]).exp()
         ) == pytest.approx(1)
@@ -63,4 +67,12 @@ def test_a_precision_that_is_unknown_or_that_the_processor_lacks_is_refused(buil
     model = build()
     for precision, cause in {"fp8": "unknown precision", "bf16": "no bf16", "int8": "VNNI"}.items():
         with pytest.raises(kgflat.KGFlatError, match=cause):
-            model.packed(precision)
+            model.in_precision(precision)
+
+
+@pytest.mark.parametrize("precision", LOWER)
+def test_a_patched_model_refuses_rounding(any_build, precision):
+    model = any_build()
+    model.change = Patch()
+    with model.in_precision(precision), pytest.raises(kgflat.KGFlatError, match="only in fp32"):
+        model.predict("e1", "r0")

@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import kgeditor
+import kgflat
 from kgflat.graph.queries import Examples
 from kgflat.models.extra_ffn import ExtraFFN
 from kgflat.models.patch import Patch
@@ -153,3 +154,15 @@ def test_a_query_that_outgrows_its_share_of_the_cache_is_still_answered_exactly(
     )
     torch.testing.assert_close(answers(), roomy)
     assert set(sizes) == {6, 1}
+
+
+def test_search_is_exact_for_an_edited_query_whose_only_new_answer_was_added(build):
+    names = [f"n{index}" for index in range(6)]
+    model = build(kgflat.load_graph([(head, "r", tail) for head in names[:2] for tail in names]))
+    editor = kgeditor.Editor(model)
+    editor.add_entity("purple fox")
+    editor.add("n0", "r", "n3")
+    found = model.predict("n0", "r", k=7)
+    scores = model.score([("n0", "r", each.entity) for each in found])
+    assert [each.score for each in found] == pytest.approx(scores, abs=1e-4)
+    assert scores == pytest.approx(sorted(scores, reverse=True), abs=1e-4)

@@ -190,7 +190,7 @@ def _answering(options: Namespace) -> Iterator["LinkPredictor"]:
     _import_predictor(options)
     model = load(options.run, options.device)
     _set_search(model, options)
-    with nullcontext() if options.precision == "fp32" else model.packed(options.precision):
+    with nullcontext() if options.precision == "fp32" else model.in_precision(options.precision):
         yield model
 
 

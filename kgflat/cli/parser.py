@@ -64,7 +64,7 @@ def build_parser() -> argparse.ArgumentParser:
     summary = "List the likeliest facts that the graph lacks."
     command("suggest", summary, _network_options(), _suggesting_options(), writing, printing)
     summary = "Write a run's curves, results, worst errors and edits as one HTML file."
-    command("report", summary, _network_options(), _reporting_options())
+    command("report", summary, _run_options(), _reporting_options())
     summary = "Run the trials of a YAML file that crosses graphs, methods, settings and seeds."
     command("sweep", summary, _sweeping_options(), printing)
     return commands.parser

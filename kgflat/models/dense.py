@@ -14,9 +14,8 @@ from torch.nn import functional as F
 from kgflat.graph import Graph
 from kgflat.graph.queries import Examples
 from kgflat.models.predictor import LinkPredictor
-from kgflat.ragged import pick
+from kgflat.ragged import pick, sort_key
 from kgflat.search import TIE
-from kgflat.search.pool import sort_key
 
 
 class DensePredictor(LinkPredictor):

@@ -41,4 +41,4 @@ def multiplies_int8(device: torch.device) -> bool:
 
 def roominess(device: torch.device) -> int:
     """How many times a CPU's batch this device takes. A GPU spends a small one waiting for launches."""
-    return 1 if device.type == "cpu" else 4
+    return 1 if device.type == "cpu" else 2

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, TypeAlias
@@ -17,7 +17,7 @@ from kgflat.errors import KGFlatError
 from kgflat.files import replace_file
 from kgflat.graph import SPLITS, Graph
 from kgflat.graph.queries import AnswerIndex, Examples, among
-from kgflat.matmul import Linear, packing
+from kgflat.matmul import Linear, packing, precision_of
 from kgflat.models import revision
 from kgflat.models.devices import require_precision
 from kgflat.models.extra_ffn import ExtraFFN
@@ -30,12 +30,14 @@ from kgflat.models.revision import Revision, no_facts
 from kgflat.models.slots import Fired
 from kgflat.precision import Precision
 from kgflat.ragged import pick
+from kgflat.scoped import Scoped
 from kgflat.text import Wording
 
 # An added entity's probability under any query, until an edit raises it, times the number of entities.
 NEWCOMER_SHARE = 1e-3
 CHANGE_FILES = _FFN_FILE, _PATCH_FILE = "ffn.safetensors", "patch.safetensors"
 _KEYS_FILE = "keys.safetensors"
+_MEMOS = Scoped[dict[Hashable, Memo]]("memos")
 
 # The last is a table that is consulted in place of the slots.
 Change: TypeAlias = ExtraFFN | Patch | Callable[[np.ndarray], Fired | None]
@@ -59,7 +61,6 @@ class EditablePredictor(LinkPredictor):
         self._switched_off = False
         self.key_table: Tensor | None = None  # [rows, width]: see `kgflat.models.keys`
         self.rewordings: Mapping[int, Wording] = {}  # by entity: read instead of the graph's text
-        self._memos: dict[Hashable, Memo] | None = None
 
     @property
     @abstractmethod
@@ -104,41 +105,38 @@ class EditablePredictor(LinkPredictor):
             patched = self.forks(examples, with_states=True)
         return pick(patched.states, patched.locate(forks.query, forks.first)[0])
 
-    def packed(self, precision: Precision = "fp32") -> AbstractContextManager[None]:
+    def in_precision(self, precision: Precision) -> AbstractContextManager[None]:
         if not any(isinstance(layer, Linear) for layer in self.network.modules()):
-            return super().packed(precision)
+            return super().in_precision(precision)
         require_precision(precision, self.device)
         return packing(self.network, precision)
 
-    @contextmanager
-    def remembering(self) -> Iterator[None]:
-        usual = self._memos
-        self._memos = defaultdict(Memo) if usual is None else usual
-        try:
-            yield
-        finally:
-            self._memos = usual
+    def packed(self) -> AbstractContextManager[None]:
+        return packing(self.network)
+
+    def remembering(self) -> AbstractContextManager[None]:
+        return _MEMOS.given(self, defaultdict(Memo)) if _MEMOS.of(self) is None else nullcontext()
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Both `packed` and `remembering`, for work that asks the same queries again and again."""
-        with self.packed(), self.remembering():
+        """For editors, which ask the same queries again and again, and need scores that are not rounded."""
+        with self.in_precision("fp32"), self.remembering():
             yield
 
     @property
     def remembers(self) -> bool:
         """Whether `remembered` keeps anything."""
-        return self._memos is not None and not is_patched(self.network)
+        return _MEMOS.of(self) is not None and not is_patched(self.network)
 
     def remembered(
         self, what: str, keys: Sequence[Hashable], compute: Callable[[np.ndarray], Iterable[Item]]
     ) -> list[Item]:
         """Through the `Memo` of that name, within `remembering`."""
-        if self._memos is None or not self.remembers:
+        if (memos := _MEMOS.of(self)) is None or not self.remembers:
             return list(compute(np.arange(len(keys))))
         with torch.no_grad():
             # An added entity's index may yet go to another, so each set of newcomers has its own.
-            return self._memos[what, self.revision.entities, self.revision.relations](keys, compute)
+            return memos[what, self.revision.entities, self.revision.relations](keys, compute)
 
     def as_read(self, rows: np.ndarray) -> list[Hashable]:
         """Keys for `remembered` of queries or examples, which tell a rewording from the graph's text."""
@@ -150,7 +148,11 @@ class EditablePredictor(LinkPredictor):
 
     @property
     def patch(self) -> Patch | None:
-        return self.change.to(self.device) if isinstance(self.change, Patch) else None
+        if not isinstance(self.change, Patch):
+            return None
+        if precision_of(self.network) != "fp32":  # rounding would pass for a part of the change
+            raise KGFlatError("a model whose own weights an editor has changed answers only in fp32")
+        return self.change.to(self.device)
 
     @property
     def revision(self) -> Revision:

@@ -153,17 +153,19 @@ class LinkPredictor(nn.Module, ABC):
             if switches:
                 self.train(was_training)
 
-    def packed(self, precision: Precision = "fp32") -> AbstractContextManager[None]:
-        """A context in which the network answers faster, from a copy of its weights, which may not change.
-
-        `evaluate`, `suggest` and large batches enter it by themselves.
+    def in_precision(self, precision: Precision) -> AbstractContextManager[None]:
+        """A context in which this thread answers from a copy of the network's weights, which may not change.
 
         Args:
-            precision: Of the network's matrix products. `bf16` and `int8` are faster, and round the scores
-                slightly. The evidence, and all sums of scores, stay in single precision.
+            precision: Of the network's matrix products. `bf16` and `int8` are faster, and round the scores.
+                `fp32` changes no score, and speeds up single queries.
         """
         if precision != "fp32":
             raise KGFlatError(f"this kind of model has only the precision fp32, not {precision!r}")
+        return nullcontext()
+
+    def packed(self) -> AbstractContextManager[None]:
+        """`in_precision` for the precision that holds already. It pays for itself over many queries."""
         return nullcontext()
 
     def remembering(self) -> AbstractContextManager[None]:

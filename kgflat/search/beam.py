@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from kgflat.ragged import pick
+from kgflat.ragged import LOWEST_KEY, gather, pick, sort_key
 from kgflat.search.options import Search
-from kgflat.search.pool import LOWEST_KEY, Pool, gather, sort_key
+from kgflat.search.pool import Pool
 from kgflat.search.step import TIE, Nodes, Step
 from kgflat.search.trie import Subtotals
 
@@ -20,7 +20,7 @@ def beam_ranks(step: Step, rivals: Tensor, answers: Tensor, cap: int, search: Se
     """The rank of one answer for each query, or `cap + 1` if it is past the cap or was not found."""
     entities, _, merit = _finished(step, rivals.scatter(1, answers[:, None], True), search, cap + 1)
     bar = merit.masked_fill(entities != answers[:, None], -torch.inf).amax(1, keepdim=True) - TIE
-    return (merit >= bar).sum(1)
+    return (merit >= bar).sum(1).masked_fill(merit.isnan().any(1), cap + 1)
 
 
 def _finished(step: Step, allowed: Tensor, search: Search, k: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -57,8 +57,9 @@ def _decode(step: Step, allowed: Tensor, search: Search) -> Nodes:
             # A branch is closed when it holds no allowed entity, such as one of other known answers.
             key.masked_fill_(allowed_below(children.query, children.node) == 0, LOWEST_KEY)
         if sampling:
-            drawn = key.new_full((going.numel(),), LOWEST_KEY).scatter_reduce_(0, pool.parent, key, "amax")
-            key.masked_fill_(key < pick(drawn, pool.parent), LOWEST_KEY)
+            assert pool.family is not None
+            drawn = key.new_full((going.numel(),), LOWEST_KEY).scatter_reduce_(0, pool.family, key, "amax")
+            key.masked_fill_(key < pick(drawn, pool.family), LOWEST_KEY)
 
         # As in `generate`, a beam that ends leaves its place to the next best.
         kept = pool.best(key, search.beams).flatten()

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from kgflat.ragged import Grid, pick
-from kgflat.search.pool import LOWEST_KEY, Pool, gather, sort_key
+from kgflat.ragged import LOWEST_KEY, Grid, gather, pick, sort_key
+from kgflat.search.pool import Pool
 from kgflat.search.step import TIE, Nodes, Step
 from kgflat.search.trie import Subtotals
 
@@ -75,6 +75,7 @@ def exact_ranks(
         """If so many rivals below each node score as high as it does."""
         totals = torch.nn.functional.pad(pool.grid.pad(ahead).gather(1, order).cumsum(1), (1, 0))
         ranks = 1 + totals[query, reaching] - rivals[query, answers].long()
+        ranks.masked_fill_(scores.isnan(), rivals.shape[1])  # no rival reaches such a bar, yet it is last
         return ranks if k is None else ranks.masked_fill(bar_key <= kth[query], k).clamp_max(k)
 
     worst = ranks_if(rivals_below(pool.nodes.query, pool.nodes.node))

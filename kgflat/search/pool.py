@@ -9,32 +9,20 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from kgflat.ragged import Grid, indices, pick, sum_by
+from kgflat.ragged import LOWEST_KEY, Grid, gather, indices, pick, sort_key, sum_by
 from kgflat.search.step import Nodes, Round, Step
-
-LOWEST_KEY = torch.iinfo(torch.int64).min
-
-
-def sort_key(score: Tensor, place: Tensor) -> Tensor:
-    """One integer that orders by score, and equal scores by lowest place, so that no order is arbitrary."""
-    bits = score.float().view(torch.int32)
-    return torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits).long().bitwise_left_shift_(32).sub_(place)
-
-
-def gather(values: Tensor, index: Tensor, missing: float) -> Tensor:
-    """`values[index]`, with `missing` where the index is -1."""
-    if not len(values):
-        return values.new_full(index.shape, missing)
-    return values[index].masked_fill_(index < 0, missing)
 
 
 class Pool:
     """Nodes sorted by query, of which no query has more than `widest`, if that is known."""
 
-    def __init__(self, step: Step, nodes: Nodes, queries: int, widest: int | None = None) -> None:
+    def __init__(
+        self, step: Step, nodes: Nodes, queries: int, widest: int | None = None, family: Tensor | None = None
+    ) -> None:
+        """`family` numbers the nodes by their parents, where all are children from one round."""
         self.nodes, self.queries, self._step = nodes, queries, step
         self.grid = Grid.of_lists(nodes.query, queries, widest)
-        self.parent = nodes.query  # after a round in which none waited: the parents' numbers in that round
+        self.family = family
 
     @cached_property
     def entity(self) -> Tensor:
@@ -83,8 +71,8 @@ class Pool:
         found, parent = self._step.expand_freely(opened) if freely else self._step.expand(opened)
         if freely:
             children = opening * (len(parent) // len(taken.node))
-        if waiting is not None and staying.any():
-            found = Nodes.merge([nodes.take(indices(waiting, int(staying.sum()))), found])
-        pool = Pool(self._step, found, self.queries, int((children + staying).max()))
-        pool.parent = parent
-        return pool
+        widest = int((children + staying).max())
+        if waiting is None or not staying.any():
+            return Pool(self._step, found, self.queries, widest, family=parent)
+        stayed = nodes.take(indices(waiting, int(staying.sum())))
+        return Pool(self._step, Nodes.merge([stayed, found]), self.queries, widest)

@@ -55,9 +55,8 @@ class PositionBias(nn.Module):
         distance, exact = behind.abs(), buckets // 2
         far = (distance.clamp_min(1) / exact).log() / math.log(self._farthest / exact) * (buckets - exact)
         bucket = torch.where(distance < exact, distance, (exact + far.long()).clamp_max(buckets - 1))
-        return F.embedding(bucket if self._causal else bucket + buckets * (behind < 0), self.weight).movedim(
-            2, 0
-        )
+        bucket = bucket if self._causal else bucket + buckets * (behind < 0)
+        return F.embedding(bucket, self.weight).movedim(2, 0).contiguous()  # as CUDA's fused attention needs
 
 
 class SelfAttentionLayer(nn.Module):
@@ -143,8 +142,9 @@ class Stack(nn.ModuleList):
     ) -> Tensor:
         """Through all blocks. Each of the two functions is told the block's index first."""
         tokens = len(states)
-        if states.is_cpu and not torch.is_grad_enabled():
-            states = padded(states)  # once, or every product would copy its input to do so
+        # Padded once, or every product would copy its input. But an editor reads each row's gradient.
+        if states.is_cpu and (self.training or not torch.is_grad_enabled()):
+            states = padded(states)
 
         def attend(to: Callable[..., Tensor], index: int, *parts: Tensor) -> Tensor:
             if len(states) == tokens:

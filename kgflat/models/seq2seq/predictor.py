@@ -29,6 +29,7 @@ from kgflat.models.seq2seq.scorer import Prior, Scorer, evidence_scores
 from kgflat.models.seq2seq.spans import Speller
 from kgflat.models.seq2seq.tree_decoder import TreeDecoder, TwinDecoder
 from kgflat.ragged import Grid, pick, sum_by
+from kgflat.scoped import Scoped
 from kgflat.search import (
     ListedSubtotals,
     Search,
@@ -39,6 +40,7 @@ from kgflat.sizes import is_large
 from kgflat.text import PROMPTS, QueryLayout, TextTokenizer, Tokens, Wording
 from kgflat.text.packed import pack
 
+_TRUST = Scoped[float]("trust")  # stands in for a predictor's own
 _CACHED_TOKENS = 1024  # whose states stay in a CPU's cache from one layer to the next
 
 
@@ -118,7 +120,7 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
     def log_probs_by_trust(self, examples: Examples, trusts: Tensor) -> Tensor:
         """`log_probs` for each of these values of `trust`, `[trusts, examples]`, from one network pass."""
         query = self.tensor(examples.owners)
-        with self._trusting(1.0):
+        with _TRUST.given(self, 1.0):
             scorer = self.scorer(examples.queries)
         paths = scorer.decode_paths(query, query, self.tensor(examples.answers))
         return torch.stack(
@@ -220,18 +222,14 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
 
     @property
     def uses_network(self) -> bool:
-        return self.evidence is None or bool(self.trust * self.network_weight != 0)
+        return self.evidence is None or bool(self._trusted_weight != 0)
 
     def evidence_alone(self) -> AbstractContextManager[None]:
-        return self._trusting(0.0) if self.has_evidence else super().evidence_alone()
+        return _TRUST.given(self, 0.0) if self.has_evidence else super().evidence_alone()
 
-    @contextmanager
-    def _trusting(self, trust: float) -> Iterator[None]:
-        usual, self.trust = self.trust, torch.full_like(self.trust, trust)
-        try:
-            yield
-        finally:
-            self.trust = usual
+    @property
+    def _trusted_weight(self) -> Tensor:
+        return self.network_weight * (self.trust if (trust := _TRUST.of(self)) is None else trust)
 
     def embed(self, tokens: Tokens) -> Tensor:
         """The encoder's input vectors, `[tokens, width]`."""
@@ -328,7 +326,7 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         if hidden is not None:
             return Prior(self._hidden_mass(self.tensor(queries), *hidden), self.network_weight, None)
         mass, known = self._verdict(queries)
-        return Prior(Subtotals(self.trie, mass), self.network_weight * self.trust, known)
+        return Prior(Subtotals(self.trie, mass), self._trusted_weight, known)
 
     @contextmanager
     def _reading_evidence(self) -> Iterator[Evidence]:

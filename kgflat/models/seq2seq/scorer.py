@@ -227,7 +227,9 @@ class Scorer:
         """The log-probability of all entities below each node, new and known."""
         if self._known is None:
             return as_new
-        return torch.logaddexp(as_new, self._all_known_below(row, node).log() + pick(self._log_share, row))
+        known = self._all_known_below(row, node)
+        as_new = as_new.masked_fill(known == pick(self.trie.size, node), -torch.inf)
+        return torch.logaddexp(as_new, known.log() + pick(self._log_share, row))
 
     @cached_property
     def _all_known_below(self) -> Subtotals:

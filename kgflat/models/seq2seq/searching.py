@@ -117,5 +117,7 @@ def _budget(model: "Seq2SeqPredictor", results: int | None) -> int | None:
 
 
 def _cached_nodes(model: "Seq2SeqPredictor") -> int:
-    node_bytes = 2 * 4 * len(model.backbone.decoder) * model.backbone.width
+    node_bytes = (
+        2 * 4 * len(model.backbone.decoder) * model.backbone.heads * model.backbone.architecture["d_kv"]
+    )
     return roominess(model.device) * _CACHE_BYTES // node_bytes

@@ -66,7 +66,7 @@ class TreeDecoder:
                 part.view(len(part) * heads, -1) for part in (asking.float(), keys, values)
             )
             scores = listed_products(by_head, keys, offsets, read.flatten()).view_as(read)
-            weights = (scores + bias.view_as(read)).softmax(1)
+            weights = (scores + bias.reshape_as(read)).softmax(1)
             return F.embedding_bag(read, values, per_sample_weights=weights, mode="sum").view(len(asking), -1)
 
         states = self._run(nodes.token, to_self, *self._active_queries(opened))
@@ -91,7 +91,7 @@ class TreeDecoder:
 
     def _bias(self, behind: Tensor, hidden: Tensor) -> Tensor:
         """`[paths, heads, asking, length]`."""
-        return (self._backbone.decoder.position_bias(behind) + hidden * MASKED).contiguous()
+        return self._backbone.decoder.position_bias(behind) + hidden * MASKED
 
     def _active_queries(self, opened: Round) -> tuple[Tensor | slice, Grid]:
         """The queries whose memory is read, and the nodes' places among them.
