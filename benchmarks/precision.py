@@ -9,6 +9,8 @@ from unittest.mock import patch
 
 import torch
 from measure import chosen, print_header, print_row, timed
+from torch._dynamo.utils import counters
+from torch.nn import functional as F
 from workloads import network_on, usable_precisions
 
 import kgflat
@@ -23,19 +25,26 @@ def compiled(model, whole_layers):
     if whole_layers:
         # The compiler cannot follow `matmul.linear`, so these layers get torch's own.
         parts = list(model.ffn_sites().values())
-        for layer in (
-            layer for part in parts for layer in part.modules() if isinstance(layer, matmul.Linear)
-        ):
-            layer.__class__ = torch.nn.Linear
+        for part in parts:
+            for layer in part.modules():
+                if isinstance(layer, matmul.Linear):
+                    layer.__class__ = torch.nn.Linear
+            part.compile(dynamic=True)
     else:
-        parts = [part for part in model.modules() if isinstance(part, torch.nn.RMSNorm)]
-    for part in parts:
-        part.compile(dynamic=True)
+        # The compiler would skip torch's own module.
+        fused = torch.compile(
+            lambda states, weight, eps: F.rms_norm(states, weight.shape, weight, eps), dynamic=True
+        )
+        for part in model.modules():
+            if isinstance(part, torch.nn.RMSNorm):
+                part.forward = partial(fused, weight=part.weight, eps=part.eps)
     with (
         patch("torch._inductor.config.freezing", whole_layers),
         patch("torch._dynamo.config.recompile_limit", 64),
     ):
         yield
+    assert counters["stats"].pop("unique_graphs", 0), "nothing was compiled"
+    torch.compiler.reset()
 
 
 WAYS = {

@@ -157,5 +157,5 @@ def test_a_long_batch_is_encoded_in_parts_with_the_same_result(build, monkeypatc
     queries = some_queries(predictor.graph)
     whole = all_scores(predictor, queries)
     for tokens in (5, 60):
-        monkeypatch.setattr("kgflat.models.seq2seq.predictor._CACHED_TOKENS", tokens)
+        monkeypatch.setattr("kgflat.models.seq2seq.backbone._CACHED_TOKENS", tokens)
         torch.testing.assert_close(all_scores(predictor, queries), whole, atol=1e-4, rtol=1e-5)

@@ -19,7 +19,7 @@ from kgflat.graph.timeline import Time
 from kgflat.models.gaps import Gaps
 from kgflat.models.predictor import LinkPredictor
 from kgflat.models.results import RelationPrediction, Results, Suggestion
-from kgflat.models.seq2seq.scorer import NEW_ANSWERS_WEIGHT
+from kgflat.models.seq2seq.prior import NEW_ANSWERS_WEIGHT
 
 logger = logging.getLogger(__name__)
 

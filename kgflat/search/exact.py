@@ -12,7 +12,6 @@ from kgflat.search.trie import Subtotals
 
 # Nodes opened for a query in one round. Narrow rounds waste the fewest, and wide ones multiply fastest.
 _FIRST_WIDTH, _LAST_WIDTH = 6, 256
-_LEAST_NODES = 24  # of a whole round; fewer take as long, since the weights must be read
 
 
 def exact_top_k(
@@ -114,8 +113,6 @@ def _search(
     Returns the pool and that key.
     """
     width, kth = _FIRST_WIDTH, torch.full((pool.queries,), LOWEST_KEY, device=pool.nodes.query.device)
-    if budget is None:  # what a budget buys must not depend on the batch
-        width = max(width, _LEAST_NODES // pool.queries)
     opened = torch.zeros_like(kth)
     while True:
         below = wanted_below(pool.nodes.query, pool.nodes.node)

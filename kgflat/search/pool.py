@@ -53,13 +53,9 @@ class Pool:
             freely: Whether a node has a child for every token.
         """
         nodes, chosen = self.nodes, chosen.flatten()
-        query, branches = (
-            gather(nodes.query, chosen, 0),
-            self._step.trie.fanout(gather(nodes.node, chosen, -1)),
-        )
-        counts = sum_by(
-            torch.stack([(chosen >= 0).long(), branches, 0 * branches], dim=1), query, self.queries
-        )
+        branches = self._step.trie.fanout(gather(nodes.node, chosen, -1))
+        each = torch.stack([(chosen >= 0).long(), branches, torch.zeros_like(branches)], dim=1)
+        counts = sum_by(each, gather(nodes.query, chosen, 0), self.queries)
         if waiting is not None:
             waiting = torch.nn.functional.pad(waiting, (0, 1)).index_fill_(0, chosen, False)[:-1]
             counts[:, 2] = sum_by(waiting.long(), nodes.query, self.queries)

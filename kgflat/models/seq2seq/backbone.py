@@ -14,6 +14,7 @@ from kgflat.pairs import cells, from_tables, pair_logits
 from kgflat.ragged import Grid, number, spread
 from kgflat.text import TextTokenizer
 
+_CACHED_TOKENS = 1024  # whose states stay in a CPU's cache from one layer to the next
 _ARCHITECTURE = (
     "vocab_size",
     "d_model",
@@ -105,17 +106,29 @@ class Backbone(nn.Module):
     def embed(self, tokens: Tensor) -> Tensor:
         return nn.functional.embedding(tokens, self.embeddings, sparse=self.sparse_gradients)
 
-    def encode(self, inputs: Tensor, grid: Grid, visible: Tensor) -> Memory:
+    def encode(self, inputs: Tensor, query: Tensor, queries: int, visible: Tensor) -> Memory:
         """Encode input vectors `[tokens, width]`. No attention falls on a token that is not `visible`."""
+        grid = Grid.of_lists(query, queries)
         mask = (~grid.pad(visible))[:, None, None] * MASKED
+        if not inputs.is_cpu or torch.is_grad_enabled() or len(inputs) <= _CACHED_TOKENS:
+            return Memory(self._encoded(inputs, grid, mask), grid, mask)
+        # Parts of whole queries, each of which ends before a multiple of so many tokens.
+        part = (query.bincount().cumsum(0) - 1) // max(1, _CACHED_TOKENS - grid.columns)
+        sizes, states = part[query].unique_consecutive(return_counts=True)[1].tolist(), []
+        for own_inputs, own_query in zip(inputs.split(sizes), query.split(sizes), strict=True):
+            first, end = int(own_query[0]), int(own_query[-1]) + 1
+            own = Grid.of_lists(own_query - first, end - first)
+            states.append(self._encoded(own_inputs, own, mask[first:end, ..., : own.columns]))
+        return Memory(torch.cat(states), grid, mask)
+
+    def _encoded(self, inputs: Tensor, grid: Grid, mask: Tensor) -> Tensor:
         place = torch.arange(grid.columns, device=inputs.device)
         bias = self.encoder.position_bias(place[:, None] - place) + mask
 
         def to_self(layer: int, asking: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             return self.attend(grid, grid.pad(keys), grid.pad(values), bias, asking)
 
-        states = self.encoder.run(self.dropout(inputs), to_self)
-        return Memory(self.dropout(self.encoder_norm(states)), grid, mask)
+        return self.dropout(self.encoder_norm(self.encoder.run(self.dropout(inputs), to_self)))
 
     def attend(self, grid: Grid, keys: Tensor, values: Tensor, bias: Tensor, asking: Tensor) -> Tensor:
         """Attention from `asking` `[items, inner]` to their row's keys and values `[rows, positions, inner]`.

@@ -1,10 +1,9 @@
 """The seq2seq predictor: its parts, and how a batch of queries passes through them."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,23 +24,18 @@ from kgflat.models.seq2seq.backbone import Backbone, Memory
 from kgflat.models.seq2seq.config import Seq2SeqConfig
 from kgflat.models.seq2seq.offsets import Offsets
 from kgflat.models.seq2seq.preparing import prepare
-from kgflat.models.seq2seq.scorer import Prior, Scorer, evidence_scores
+from kgflat.models.seq2seq.prior import Prior, evidence_scores, hidden_mass, read_evidence
+from kgflat.models.seq2seq.scorer import Scorer
 from kgflat.models.seq2seq.spans import Speller
 from kgflat.models.seq2seq.tree_decoder import TreeDecoder, TwinDecoder
-from kgflat.ragged import Grid, pick, sum_by
+from kgflat.ragged import pick, sum_by
 from kgflat.scoped import Scoped
-from kgflat.search import (
-    ListedSubtotals,
-    Search,
-    Subtotals,
-    Trie,
-)
+from kgflat.search import Search, Subtotals, Trie
 from kgflat.sizes import is_large
 from kgflat.text import PROMPTS, QueryLayout, TextTokenizer, Tokens, Wording
 from kgflat.text.packed import pack
 
 _TRUST = Scoped[float]("trust")  # stands in for a predictor's own
-_CACHED_TOKENS = 1024  # whose states stay in a CPU's cache from one layer to the next
 
 
 class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
@@ -300,61 +294,29 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         if self.rewordings:
             spans = self._speller.entities(list(self.rewordings.values()))
             layout = layout.reworded(dict(zip(self.rewordings, spans, strict=True)))
-        tokens = layout(queries)
-        if (
-            self.device.type != "cpu"
-            or self.training
-            or torch.is_grad_enabled()
-            or len(tokens.ids) <= _CACHED_TOKENS
-        ):
-            return self._encode_tokens(Tokens(*(field.to(self.device) for field in tokens)), len(queries))
-        lengths = tokens.query.bincount().numpy()
-        part = (lengths.cumsum() - 1) // max(1, _CACHED_TOKENS - lengths.max())
-        parts = np.split(queries, 1 + np.flatnonzero(np.diff(part)))
-        return Memory.join(
-            [own for rows in parts for own in self._encode_tokens(layout(rows), len(rows)).split()]
-        )
-
-    def _encode_tokens(self, tokens: Tokens, queries: int) -> Memory:
-        return self.backbone.encode(
-            self.embed(tokens), Grid.of_lists(tokens.query, queries), self.visible(tokens)
-        )
+        tokens = Tokens(*(field.to(self.device) for field in layout(queries)))
+        return self.backbone.encode(self.embed(tokens), tokens.query, len(queries), self.visible(tokens))
 
     def _prior(self, queries: np.ndarray, hidden: tuple[Tensor, Tensor] | None) -> Prior | None:
         if self.evidence is None:
             return None
         if hidden is not None:
-            return Prior(self._hidden_mass(self.tensor(queries), *hidden), self.network_weight, None)
+            below = hidden_mass(self.evidence, self.trie, self.tensor(queries), *hidden, self.training)
+            return Prior(below, self.network_weight, None)
         mass, known = self._verdict(queries)
         return Prior(Subtotals(self.trie, mass), self._trusted_weight, known)
 
-    @contextmanager
-    def _reading_evidence(self) -> Iterator[Evidence]:
-        assert self.evidence is not None
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            yield self.evidence
-
     def _verdict(self, queries: np.ndarray) -> Verdict:
-        rows = self.tensor(queries)
-        with self._reading_evidence() as evidence:
-            read: Callable[[Tensor], Verdict] = evidence
-            if self.graph is not self.trained_graph:
-                read = partial(evidence.in_grown_graph, entities=len(self.graph.entities))
-            if not self.remembers:
-                return read(rows)
-            keys = list(map(tuple, queries.tolist()))
-            kept = self.remembered("evidence", keys, lambda new: zip(*read(rows[new]), strict=True))
-        return Verdict(*map(torch.stack, zip(*kept, strict=True)))
+        def read(rows: np.ndarray) -> Verdict:
+            assert self.evidence is not None
+            is_grown = self.graph is not self.trained_graph
+            return read_evidence(self.evidence, self.tensor(rows), len(self.graph.entities), is_grown)
 
-    def _hidden_mass(self, queries: Tensor, query: Tensor, answers: Tensor) -> Subtotals | ListedSubtotals:
-        with self._reading_evidence() as evidence:
-            # The evidence is weak for a relation without facts, and the network must practise that too.
-            rate = evidence.reader.disguise_rate if self.training else 0.0
-            disguised = torch.rand(len(queries), device=self.device) < rate
-            examples = queries[query], answers, disguised[query]
-            if is_large(len(self.trained_graph.entities)):
-                return ListedSubtotals(self.trie, *evidence.shortlist(*examples))
-            return Subtotals(self.trie, evidence(*examples).mass)
+        if not self.remembers:
+            return read(queries)
+        keys = list(map(tuple, queries.tolist()))
+        kept = self.remembered("evidence", keys, lambda new: zip(*read(queries[new]), strict=True))
+        return Verdict(*map(torch.stack, zip(*kept, strict=True)))
 
     def write(self, folder: Path) -> None:
         settings = {"config": asdict(self.config), "architecture": self.backbone.architecture}

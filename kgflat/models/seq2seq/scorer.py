@@ -1,6 +1,5 @@
 """The distribution over entities for one batch of queries: the step function, and the same along paths."""
 
-import math
 from copy import copy
 from functools import cached_property
 from typing import NamedTuple
@@ -8,26 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kgflat.evidence.model import Verdict
-from kgflat.models.editable import NEWCOMER_SHARE
 from kgflat.models.forks import Forks, log_totals
 from kgflat.models.seq2seq.backbone import Backbone
 from kgflat.models.seq2seq.offsets import Offsets
+from kgflat.models.seq2seq.prior import NO_MASS, Prior, log_newcomer_share, log_shares
 from kgflat.models.seq2seq.tree_decoder import TreeDecoder
 from kgflat.ragged import Grid, log_softmax_by, pick, spread, sum_by
-from kgflat.search import ListedSubtotals, Nodes, Round, Subtotals, Trie
-
-# All of a query's new answers together weigh this much of one known answer, so known answers come first.
-NEW_ANSWERS_WEIGHT = 0.25
-_NO_MASS = 1e-30
-
-
-class Prior(NamedTuple):
-    """What the evidence brings to a batch. A row is a query or, in training, one of its examples."""
-
-    mass_below: Subtotals | ListedSubtotals  # none of it is on known answers
-    network_weight: Tensor  # []
-    known: Tensor | None  # [rows, entities]: the answers for which a share is reserved; none in training
+from kgflat.search import Nodes, Round, Subtotals, Trie
 
 
 class DecodedPaths(NamedTuple):
@@ -78,7 +64,7 @@ class Scorer:
         self._known = None if prior is None else prior.known
         if self._known is not None:
             self._known_below = Subtotals(trie, self._known if wanted is None else self._known & wanted)
-            self._log_share, self._log_new = _log_shares(self._known)
+            self._log_share, self._log_new = log_shares(self._known)
 
     def roots(self) -> Nodes:
         query = torch.arange(self._queries, device=self.trie.token.device)
@@ -90,28 +76,27 @@ class Scorer:
 
     def expand(self, opened: Round) -> tuple[Nodes, Tensor]:
         nodes = opened.nodes
-        slots, states = self._grow(opened)
+        entries, states = self._grow(opened)
         parent, child = self.trie.branches(nodes.node, opened.children)
-        query, token, carried = (
-            pick(nodes.query, parent),
-            pick(self.trie.token, child),
-            pick(nodes.carried, parent),
-        )
-        log_probs = self._choose(states, parent, query, child, parent, len(slots))
+        query, carried = pick(nodes.query, parent), pick(nodes.carried, parent)
+        log_probs = self._choose(states, parent, query, child, parent, len(entries))
         as_new, shift = carried[:, 0].add_(log_probs), carried[:, 1]
         score = self._with_known(as_new, query, child)
         if self._offsets is not None:
             whole = self._whole(as_new, query, child)
             log_probs = whole - pick(self._whole(nodes.carried[:, 0], nodes.query, nodes.node), parent)
-            shifts = self._shifts(log_probs, self._offsets(states, parent, query, child), parent, len(slots))
+            shifts = self._shifts(
+                log_probs, self._offsets(states, parent, query, child), parent, len(entries)
+            )
             shift += shifts.where(pick(self._offsets.reach(nodes.query, nodes.node), parent), 0)
             # Where an edit can move mass below a node, only its whole probability is sure to bound it.
             score = whole.where(self._offsets.reach(query, child), score) + shift
-        return Nodes(query, child, token, score, pick(slots, parent), carried), parent
+        token = pick(self.trie.token, child)
+        return Nodes(query, child, token, score, pick(entries, parent), carried), parent
 
     def expand_freely(self, opened: Round) -> tuple[Nodes, Tensor]:
         nodes = opened.nodes
-        slots, states = self._grow(opened)
+        entries, states = self._grow(opened)
         assert states is not None
         logits = self._backbone.logits(states[:, : self._backbone.width])  # [nodes, vocabulary]
         log_probs = torch.nn.functional.pad(logits.log_softmax(1), (0, self._newcomers), value=-torch.inf)
@@ -122,9 +107,9 @@ class Scorer:
         if self._offsets is not None:
             log_probs[cells] += self._offsets(states, parent, nodes.query[parent], child)
             log_probs = log_probs.log_softmax(1)
-        parent, token = spread(torch.full_like(slots, log_probs.shape[1]), log_probs.numel())
+        parent, token = spread(torch.full_like(entries, log_probs.shape[1]), log_probs.numel())
         query, score = nodes.query[parent], (nodes.score[:, None] + log_probs).flatten()
-        return Nodes(query, node.flatten(), token, score, slots[parent], nodes.carried[parent]), parent
+        return Nodes(query, node.flatten(), token, score, entries[parent], nodes.carried[parent]), parent
 
     def decode_paths(self, query: Tensor, row: Tensor, answers: Tensor) -> DecodedPaths:
         """One decoder pass over the union of the answers' paths."""
@@ -133,15 +118,15 @@ class Scorer:
         example, depth = (paths[:, 1:] >= 0).nonzero().T  # one item for each token of each answer
         node, taken = paths[example, depth], paths[example, depth + 1]
 
-        decoded, slot = torch.unique(query[example] * len(trie) + node, return_inverse=True)
-        parent = torch.empty_like(decoded).index_put_((slot,), slot.roll(1).masked_fill(depth == 0, -1))
+        decoded, entry = torch.unique(query[example] * len(trie) + node, return_inverse=True)
+        parent = torch.empty_like(decoded).index_put_((entry,), entry.roll(1).masked_fill(depth == 0, -1))
         token = trie.token[decoded % len(trie)].masked_fill(parent < 0, self._backbone.start_token)
         states = None if self._decoder is None else self._decoder.decode(decoded // len(trie), token, parent)
 
         forks, fork = torch.unique(row[example] * len(trie) + node, return_inverse=True)
-        fork_slot = torch.empty_like(forks).index_put_((fork,), slot)
+        fork_state = torch.empty_like(forks).index_put_((fork,), entry)
         fork_row, fork_node, child = forks // len(trie), forks % len(trie), taken - trie.child_offsets[node]
-        return DecodedPaths(states, fork_slot, fork_row, fork_node, fork, child, example, row, paths.amax(1))
+        return DecodedPaths(states, fork_state, fork_row, fork_node, fork, child, example, row, paths.amax(1))
 
     def log_probs(self, paths: DecodedPaths) -> Tensor:
         """The log-probability of each answer."""
@@ -182,11 +167,11 @@ class Scorer:
         return other
 
     def _grow(self, opened: Round) -> tuple[Tensor, Tensor | None]:
-        """The opened nodes' slots and states."""
-        slots = torch.arange(len(opened.nodes.node), device=opened.nodes.node.device)
+        """The opened nodes' entries in the decoder, and their states."""
+        entries = torch.arange(len(opened.nodes.node), device=opened.nodes.node.device)
         if self._decoder is None:
-            return slots, None
-        return slots + self._decoder.slots, self._decoder.grow(opened, self.trie.paths.shape[1])
+            return entries, None
+        return entries + self._decoder.entries, self._decoder.grow(opened, self.trie.paths.shape[1])
 
     def _at_forks(self, paths: DecodedPaths) -> tuple[Tensor, Tensor, Tensor]:
         """For every child of the paths' forks: its fork, itself, and log p(child | fork) as a new answer."""
@@ -203,7 +188,7 @@ class Scorer:
             token = pick(self.trie.token, child).clamp_max_(len(backbone.embeddings) - 1)
             logits = backbone.token_logits(states[:, : backbone.width], state, token, not self.conserves_mass)
         if self._prior is not None:
-            mass = self._prior.mass_below(row, child).float().clamp_min_(_NO_MASS)
+            mass = self._prior.mass_below(row, child).float().clamp_min_(NO_MASS)
             logits = logits * self._prior.network_weight + mass.log_()
         if self.conserves_mass:
             logits = log_softmax_by(self._with_newcomers(logits, child, -torch.inf), fork, forks)
@@ -214,7 +199,7 @@ class Scorer:
         if not self._newcomers:
             return logs
         if theirs is None:
-            theirs = _log_newcomer_share(len(self.trie.order) - self._newcomers)
+            theirs = log_newcomer_share(len(self.trie.order) - self._newcomers)
         return logs.masked_fill(pick(self.trie.token, child) >= len(self._backbone.embeddings), theirs)
 
     def _with_known(self, as_new: Tensor, row: Tensor, node: Tensor) -> Tensor:
@@ -259,26 +244,3 @@ class Scorer:
         """By how much these offsets change the branches' log-probabilities, once normalised again."""
         totals = log_totals(log_probs, offsets, fork, self._rest(log_probs.detach(), fork, forks))
         return offsets - pick(totals, fork)
-
-
-def evidence_scores(verdict: Verdict, newcomers: int) -> Tensor:
-    """What a `Scorer` gives every entity, `[queries, entities]`, where no network or offset has a say.
-
-    The masses along a path then cancel, so no trie is needed.
-    """
-    (mass, known), trained = verdict, verdict.mass.shape[1] - newcomers
-    log_share, log_new = (share[:, None] for share in _log_shares(known))
-    scores = mass.log().add_(log_new - mass.sum(1, keepdim=True).clamp_min(_NO_MASS).log())
-    scores[:, trained:] = log_new + _log_newcomer_share(trained)
-    return torch.where(known, log_share, scores, out=scores)
-
-
-def _log_shares(known: Tensor) -> tuple[Tensor, Tensor]:
-    """The log-probability of each known answer of a query, and of its new answers together, `[queries]`."""
-    count = known.sum(1, dtype=torch.int32)
-    new = NEW_ANSWERS_WEIGHT * (count < known.shape[1])
-    return -(count + new).log(), (new / (count + new)).log()
-
-
-def _log_newcomer_share(trained_entities: int) -> float:
-    return math.log(NEWCOMER_SHARE / trained_entities)

@@ -26,9 +26,9 @@ class TreeDecoder:
             [memory.grid.pad(part) for part in block.layer[1].keys_and_values(memory.states)]
             for block in backbone.decoder
         ]
-        self.slots = 0  # the nodes that `grow` has decoded, numbered in order of arrival
+        self.entries = 0  # the nodes that `grow` has decoded, numbered in order of arrival
         self._rounds = 0
-        self._stored: dict[tuple[str, int], Tensor] = {}  # [at least slots, ...], by kind and layer
+        self._stored: dict[tuple[str, int], Tensor] = {}  # [at least entries, ...], by kind and layer
 
     def decode(self, query: Tensor, token: Tensor, parent: Tensor) -> Tensor:
         """The states `[nodes, width]` of whole trees, sorted by query. A root's `parent` is -1."""
@@ -45,32 +45,28 @@ class TreeDecoder:
 
     @torch.no_grad()
     def grow(self, opened: Round, height: int) -> Tensor:
-        """The states of a round's nodes, whose parents are slots. No path is longer than `height`."""
+        """The states of a round's nodes, whose parents are entries. No path is longer than `height`."""
         nodes, heads = opened.nodes, self._backbone.heads
         self._rounds += 1
         paths = self._extended_paths(nodes.parent, height)[:, : self._rounds]  # [nodes, length]
         device, length = paths.device, paths.shape[1]
         bias = self._bias(torch.arange(length, device=device)[None], (paths < 0)[:, None, None])
         # Each head reads its ancestors' keys and values where they lie, `[nodes * heads, length]`.
-        read = (paths.clamp_min(0)[:, None] * heads + torch.arange(heads, device=device)[:, None]).flatten(
-            0, 1
-        )
+        head = torch.arange(heads, device=device)[:, None]
+        read = (paths.clamp_min(0)[:, None] * heads + head).flatten(0, 1)
         offsets = torch.arange(len(read) + 1, device=device) * length
 
         def to_self(layer: int, asking: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            keys, values = (
-                self._store(("keys", layer), keys.float()),
-                self._store(("values", layer), values.float()),
-            )
-            by_head, keys, values = (
-                part.view(len(part) * heads, -1) for part in (asking.float(), keys, values)
-            )
+            head_width = asking.shape[1] // heads
+            keys = self._store(("keys", layer), keys.float()).view(-1, head_width)
+            values = self._store(("values", layer), values.float()).view(-1, head_width)
+            by_head = asking.float().view(-1, head_width)
             scores = listed_products(by_head, keys, offsets, read.flatten()).view_as(read)
             weights = (scores + bias.reshape_as(read)).softmax(1)
             return F.embedding_bag(read, values, per_sample_weights=weights, mode="sum").view(len(asking), -1)
 
         states = self._run(nodes.token, to_self, *self._active_queries(opened))
-        self.slots += len(states)
+        self.entries += len(states)
         return states
 
     def _run(
@@ -106,23 +102,23 @@ class TreeDecoder:
         return active, Grid.of_lists(torch.searchsorted(active, query), opened.queries, opened.widest)
 
     def _extended_paths(self, parent: Tensor, height: int) -> Tensor:
-        """For new nodes, `[nodes, height]`: the slots from each back to its root, then -1."""
+        """For new nodes, `[nodes, height]`: the entries from each back to its root, then -1."""
         paths = parent.new_full((len(parent), height), -1)
-        paths[:, 0] = torch.arange(self.slots, self.slots + len(parent), device=parent.device)
-        if self.slots:
+        paths[:, 0] = torch.arange(self.entries, self.entries + len(parent), device=parent.device)
+        if self.entries:
             paths[:, 1:] = pick(self._stored["paths", 0], parent)[:, :-1]
         self._store(("paths", 0), paths)
         return paths
 
     def _store(self, name: tuple[str, int], new: Tensor) -> Tensor:
-        """Append the new nodes' rows, and return those of all slots."""
-        stored, slots = self._stored.get(name, new[:0]), self.slots + len(new)
-        if len(stored) < slots:
+        """Append the new nodes' rows, and return those of all entries."""
+        stored, entries = self._stored.get(name, new[:0]), self.entries + len(new)
+        if len(stored) < entries:
             # Doubling keeps the copying linear in the number of nodes.
-            self._stored[name] = new.new_empty(2 * slots, new.shape[1])
-            self._stored[name][: self.slots] = stored[: self.slots]
-        self._stored[name][self.slots : slots] = new
-        return self._stored[name][:slots]
+            self._stored[name] = new.new_empty(2 * entries, new.shape[1])
+            self._stored[name][: self.entries] = stored[: self.entries]
+        self._stored[name][self.entries : entries] = new
+        return self._stored[name][:entries]
 
 
 class TwinDecoder(TreeDecoder):
@@ -133,9 +129,8 @@ class TwinDecoder(TreeDecoder):
         self._patched, self._patch = patched, patch
 
     def decode(self, query: Tensor, token: Tensor, parent: Tensor) -> Tensor:
-        return self._moved(
-            super().decode(query, token, parent), lambda: self._patched.decode(query, token, parent)
-        )
+        states = super().decode(query, token, parent)
+        return self._moved(states, lambda: self._patched.decode(query, token, parent))
 
     def grow(self, opened: Round, height: int) -> Tensor:
         return self._moved(super().grow(opened, height), lambda: self._patched.grow(opened, height))
