@@ -15,9 +15,9 @@ import kgeditor
 import kgflat
 from kgeditor.nearby import Neighbourhood
 from kgeditor.rewording import HELD_OUT_KIND, KINDS, reword
-from kgflat.evaluation import RANK_CAP, best_answers, rank_examples
 from kgflat.graph import SPLITS
 from kgflat.graph.queries import AnswerIndex, among, distinct, examples_of, firsts, sample, without
+from kgflat.ranking import RANK_CAP, best_answers, rank_examples
 
 OUT = Path("runs/accumulation")
 TARGETS = {

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kgeditor.log import Check, Edit
-from kgflat.evaluation import usual_cap
 from kgflat.graph.queries import DIRECTIONS, Examples, among, examples_of
 from kgflat.models.editable import EditablePredictor
+from kgflat.ranking import budgeted_ranks, usual_cap
 
 _TOP = 10  # a removed answer must leave it, and one that is replaced must be in it or be known
 
@@ -24,15 +24,8 @@ class Ranks(NamedTuple):
 
 def verdict_ranks(model: EditablePredictor, verdicts: np.ndarray) -> Ranks:
     """Filtered by the facts that the model knows now."""
-    examples, cap = Examples.group(examples_of(verdicts[:, :4])), usual_cap(model)
-    worst, exact = np.empty(len(examples), dtype=np.int64), np.empty(len(examples), dtype=bool)
-    with model.answering():
-        for batch in examples.batches(model.batch_size(cap)):
-            found, cut_short = model.budgeted_ranks(
-                batch, model.tensor(~model.known.mask(batch.queries)), cap
-            )
-            worst[batch.source_rows], exact[batch.source_rows] = found.cpu(), ~cut_short.cpu()
-    return Ranks(worst.reshape(2, -1), exact.reshape(2, -1))
+    ((worst, cut_short),) = budgeted_ranks(model, examples_of(verdicts[:, :4]), model.known, usual_cap(model))
+    return Ranks(worst.numpy().reshape(2, -1), ~cut_short.numpy().reshape(2, -1))
 
 
 def require_old_answers(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
@@ -213,8 +213,9 @@ class Editor:
     def _transaction(self) -> Iterator[None]:
         """All that happens within it is kept, and stored if a run was opened, or else none of it."""
         model = self.model
-        model.require_switched_on("edit")
-        with self._lock, nullcontext() if self._run is None else self._run.synchronised(model) as store:
+        with self._lock, ExitStack() as stack:
+            model.require_switched_on("edit")  # only now, since another thread's edit switches them off
+            store = None if self._run is None else stack.enter_context(self._run.synchronised(model))
             if model.change is not None:
                 raise KGFlatError(
                     "the model has a benchmark's edits; in Python, set its `change` to None and save it first"

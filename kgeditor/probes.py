@@ -9,11 +9,11 @@ import numpy as np
 
 from kgeditor.nearby import for_scoring
 from kgflat.cache import Arrays, cached
-from kgflat.evaluation import best_answers
 from kgflat.graph import EditSet
 from kgflat.graph.edits import NO_ANSWER, as_edits
 from kgflat.graph.queries import AnswerIndex, Examples, turned
 from kgflat.models import LinkPredictor
+from kgflat.ranking import best_answers
 
 LOCALITY_PER_EDIT = 4
 _OF_EDITS = ("edit", "raw_edit", "inverse")
@@ -95,7 +95,8 @@ class Ranker:
         if not self._cache:
             return compute()
         # The origin holds the base model's fingerprint and its options.
-        model = self.edit_set.origin, self.model.candidates_ranked, self.model.device.type
+        search = repr(getattr(self.model, "search", None))
+        model = self.edit_set.origin, search, self.model.candidates_ranked, self.model.device.type
         source = json.dumps([model, self.edit_set.content_hash(), question]).encode()
         earlier = self.inexact
 

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from kgflat.errors import KGFlatError, require_range
 from kgflat.graph import SPLITS, Graph, GraphSource
@@ -19,7 +17,6 @@ from kgflat.graph.loading import load_unsplit
 from kgflat.graph.queries import (
     DIRECTIONS,
     AnswerIndex,
-    Examples,
     as_list,
     candidate_mask,
     examples_of,
@@ -31,8 +28,8 @@ from kgflat.metrics import ranking_report
 from kgflat.models import LinkPredictor
 from kgflat.models.lineage import inherited_facts
 from kgflat.processes import ALONE, Team
+from kgflat.ranking import RANK_CAP, budgeted_ranks
 
-RANK_CAP = 40
 SAW_TEST_FACTS = "saw_test_facts"  # in a provenance
 
 
@@ -122,7 +119,7 @@ def evaluate(
         return report | {"inexact_queries": int(inexact.sum())}
 
     twice = model.has_evidence and model.uses_network
-    ranked = _budgeted_ranks(model, rows, true, cap, eligible, "Ranking" if progress else None, team, twice)
+    ranked = budgeted_ranks(model, rows, true, cap, eligible, "Ranking" if progress else None, team, twice)
     if on_ranks is not None:
         for ranks, _ in ranked:
             on_ranks(rows, ranks, true)
@@ -142,90 +139,6 @@ def _copy_upper_bounds(source: dict[str, Any], report: dict[str, Any]) -> None:
             _copy_upper_bounds(value, report[key])
         elif key == "mrr_upper_bound":
             report[key] = value
-
-
-def usual_cap(model: LinkPredictor) -> int:
-    """The default rank cap, or the last rank that the model can tell if that is less."""
-    return min(RANK_CAP, model.rank_limit or RANK_CAP)
-
-
-def rank_examples(
-    model: LinkPredictor,
-    rows: np.ndarray,
-    true: AnswerIndex,
-    cap: int | None,
-    eligible: np.ndarray | bool = True,
-    title: str | None = None,
-    team: Team = ALONE,
-) -> Tensor:
-    """`filtered_ranks` for any number of examples `[examples, 4]`, with a progress bar if it has a title."""
-    return _budgeted_ranks(model, rows, true, cap, eligible, title, team)[0][0]
-
-
-def _budgeted_ranks(
-    model: LinkPredictor,
-    rows: np.ndarray,
-    true: AnswerIndex,
-    cap: int | None,
-    eligible: np.ndarray | bool,
-    title: str | None,
-    team: Team,
-    also_evidence_alone: bool = False,
-) -> list[tuple[Tensor, Tensor]]:
-    """The model's ranks and which of them are not exact; then, if asked, the same for its evidence alone."""
-    found = torch.empty(1 + also_evidence_alone, 2, len(rows), dtype=torch.long)
-    # The batches are the same however many processes share them, and so is all rounding.
-    batches = list(Examples.group(rows).batches(model.batch_size(cap)))
-    own, hidden = sum(map(len, batches[team.rank :: team.size])), not (title and team.is_first)
-
-    def rank(batch: Examples) -> Tensor:
-        rivals = _rivals(model, batch, true, eligible)
-        with model.remembering() if also_evidence_alone else nullcontext():
-            rankings = [model.budgeted_ranks(batch, rivals, cap)]
-            if also_evidence_alone:
-                with model.evidence_alone():
-                    rankings.append(model.budgeted_ranks(batch, rivals, cap))
-        bar.update(len(batch))
-        return torch.stack([torch.stack(ranking) for ranking in rankings]).cpu()
-
-    bar = tqdm(desc=title, total=own, unit=" queries", disable=hidden, leave=False)
-    with bar, model.answering(), model.packed():
-        for batch, part in zip(batches, team.map(rank, batches), strict=True):
-            found[:, :, batch.source_rows] = part
-    return [(ranks, inexact.bool()) for ranks, inexact in found]
-
-
-def best_answers(
-    model: LinkPredictor, queries: np.ndarray, true: AnswerIndex, k: int, also: np.ndarray | None = None
-) -> np.ndarray:
-    """Each query's best entities outside its true answers, `[queries, k]`, then -1.
-
-    Those in `also` `[queries, any]` take part even if they are true.
-    """
-    best, size = np.empty((len(queries), k), dtype=np.int64), model.batch_size(k)
-    for part in (slice(start, start + size) for start in range(0, len(queries), size)):
-        allowed = ~true.mask(queries[part])
-        if also is not None:
-            np.put_along_axis(allowed, also[part], True, axis=1)
-        with model.answering():
-            best[part] = model.top_k(queries[part], model.tensor(allowed), k)[0].cpu()
-    return best
-
-
-def filtered_ranks(
-    model: LinkPredictor,
-    batch: Examples,
-    true: AnswerIndex,
-    cap: int | None,
-    eligible: np.ndarray | bool = True,
-) -> Tensor:
-    """Rank each answer among the eligible entities that are not true answers of its query."""
-    with model.answering():
-        return model.budgeted_ranks(batch, _rivals(model, batch, true, eligible), cap)[0]
-
-
-def _rivals(model: LinkPredictor, batch: Examples, true: AnswerIndex, eligible: np.ndarray | bool) -> Tensor:
-    return model.tensor(~true.mask(batch.queries) & eligible)
 
 
 def _restrict(

@@ -25,7 +25,8 @@ def pair_logits(states: Tensor, vectors: Tensor, state: Tensor, vector: Tensor) 
         if 2 * len(needed) > len(vectors):  # copying most of them out would cost more than the other products
             return cells(states @ vectors.T, state, vector)
         return cells(states @ pick(vectors, needed).T, state, column)
-    if _CELLS_PER_PAIR * len(state) > (len(states) + _ROWS_PER_READING) * len(vectors):
+    copies_too_much = not states.is_cpu and len(state) * states.shape[1] > _GPU_CELLS
+    if copies_too_much or _CELLS_PER_PAIR * len(state) > (len(states) + _ROWS_PER_READING) * len(vectors):
         # Detached, they are no packed weight, so both ways multiply in single precision.
         return from_tables(states, vectors.detach(), state, vector, normalised=False)
     state, order = state.sort(stable=True)

@@ -28,7 +28,7 @@ class Team:
     def launched(cls) -> "Team":
         """The program's process group. If there is none yet, that of a launcher such as torchrun, if any."""
         if not _has_group() and "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            distributed.init_process_group()
+            distributed.init_process_group("gloo")  # only results are exchanged, on the CPU
             leave_group_at_exit()
         return cls(distributed.get_rank(), distributed.get_world_size()) if _has_group() else cls()
 

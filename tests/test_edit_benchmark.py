@@ -338,6 +338,8 @@ def test_scores_say_when_the_node_budget_left_ranks_open(edit_run):
     first, again = (score_method(editor, model, edits, progress=False, cache=True, **protocol) for _ in "12")
     assert first["inexact_ranks"] == again["inexact_ranks"] > 0
     assert "Not exact" in reports.scores(first | {"name": "mine"})
+    model.search = kgflat.Search()  # the cached ranks are another search's
+    assert score_method(editor, model, edits, progress=False, cache=True, **protocol)["inexact_ranks"] == 0
 
 
 def test_a_standard_error_counts_batches_and_not_queries():

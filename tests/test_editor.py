@@ -1,5 +1,6 @@
 """Edits that accumulate: what each operation means, and its edges."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -445,3 +446,10 @@ def test_a_log_replays_on_a_retrained_model(editor, build, tmp_path, caplog):
     with pytest.raises(KGFlatError, match="unknown entity 'e39'"):
         smaller.apply(editor.log)
     assert smaller.log == []
+
+
+def test_threads_that_share_an_editor_take_turns(editor):
+    facts = editor.model.graph.facts("test")[:8]
+    with ThreadPoolExecutor(4) as pool:
+        made = list(pool.map(lambda fact: editor.add(*fact), facts))
+    assert sorted(edit.id for edit in made) == list(range(1, 9))

@@ -11,6 +11,9 @@ from oracles import PAPER, all_scores
 from tiny import random_graph
 
 from kgflat import KGFlatError, Search, evaluate
+from kgflat.graph.queries import Examples
+from kgflat.models import dense
+from kgflat.models.patch import Patch
 from kgflat.search import TIE
 
 
@@ -152,3 +155,29 @@ def test_another_thread_sees_none_of_what_an_evaluation_sets(build):
     with model.evidence_alone(), model.remembering(), ThreadPoolExecutor(1) as other:
         assert (model.uses_network, model.remembers) == (False, True)
         assert other.submit(lambda: (model.uses_network, model.remembers)).result() == (True, False)
+
+
+def test_threads_that_ask_a_patched_model_get_its_scores_and_leave_its_weights(build):
+    model, name = build(), "decoder.1.layer.2.DenseReluDense.wo.weight"
+    facts, trained = model.graph.facts("test"), model.fingerprint()
+    model.change = Patch({name: 3 * model.backbone.get_parameter(name).detach()})
+    alone = model.score(facts)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(model.score, [facts] * 40)) == [alone] * 40
+    assert model.fingerprint() == trained
+
+
+@pytest.mark.parametrize("cap", [None, 40])
+def test_a_hubs_answers_get_the_same_ranks_from_one_sort(monkeypatch, cap):
+    random = torch.Generator().manual_seed(0)
+    scores = torch.randint(60, (3, 300), generator=random) * (0.6 * TIE)
+    for odd in (torch.nan, -torch.inf):
+        scores[torch.rand(scores.shape, generator=random) < 0.05] = odd
+    rivals = torch.rand(scores.shape, generator=random) < 0.7
+    rows = [(query, 0, 0, answer) for query, count in enumerate((300, 1, 90)) for answer in range(count)]
+    examples = Examples.group(np.array(rows))
+    with monkeypatch.context() as patch:
+        patch.delattr(dense, "_ranks_by_comparing")
+        by_sorting = dense.dense_ranks(scores, examples, rivals, cap)
+    monkeypatch.setattr(dense, "_PASSES_PER_SORT", 1000)
+    assert by_sorting.tolist() == dense.dense_ranks(scores, examples, rivals, cap).tolist()

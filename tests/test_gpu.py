@@ -12,6 +12,8 @@ import kgflat
 from kgeditor.methods import EditMethod
 from kgflat.graph.edits import as_edits
 from kgflat.graph.queries import Examples, examples_of
+from kgflat.models import DensePredictor
+from kgflat.models.patch import Patch
 from kgflat.models.seq2seq.scorer import Scorer
 from kgflat.search import Search
 
@@ -126,3 +128,26 @@ def test_edits_made_on_a_gpu_open_on_a_cpu(any_build, tmp_path):
     model.save(tmp_path / "run")
     gpu, cpu = (each.predict("e1", "r0")[0] for each in (model, kgflat.load(tmp_path / "run", "cpu")))
     assert (gpu.name, gpu.score) == ("purple fox", pytest.approx(cpu.score, abs=1e-3))
+
+
+class Recurrent(DensePredictor, key="recurrent"):
+    def __init__(self, graph):
+        super().__init__(graph)
+        self.table, self.lstm = torch.nn.Embedding(len(graph.entities), 8), torch.nn.LSTM(8, 8)
+        self.head = torch.nn.Linear(8, len(graph.entities))
+        self.head.weight = self.table.weight
+
+    def logits(self, entity, relation, tick):
+        return self.head(self.lstm(self.table(entity)[None])[0][0])
+
+
+def test_recurrent_and_tied_weights_are_saved_from_a_gpu(tmp_path):
+    model = Recurrent.create(random_graph(), {}).cuda()
+    model.save(tmp_path / "run")
+    assert kgflat.load(tmp_path / "run", "cpu").fingerprint() == model.fingerprint()
+
+
+def test_a_patch_moves_with_its_model(build):
+    model, name = build(), "decoder.1.layer.2.DenseReluDense.wo.weight"
+    model.change = Patch({name: model.backbone.get_parameter(name).detach()})
+    assert model.cuda().change.weights[name].is_cuda

@@ -99,7 +99,11 @@ def test_the_best_model_is_kept_and_not_the_last(fit, tmp_path, monkeypatch):
     assert [torch.equal(model.prompts, prompts) for prompts in weights] == [False, True, False]
 
 
-def test_a_network_that_only_harms_is_left_out(fit, monkeypatch):
+@pytest.mark.parametrize("trust", [0, 0.5])
+def test_a_network_that_only_harms_is_left_out(fit, monkeypatch, trust):
+    monkeypatch.setattr(
+        "kgflat.training.seq2seq.calibrate_network", lambda model, *_: model.trust.fill_(trust)
+    )
     ranks = itertools.count(1)
     monkeypatch.setattr("kgflat.training.module.filtered_ranks", lambda *_: torch.tensor([next(ranks)]))
     model = fit(max_steps=3)

@@ -11,12 +11,12 @@ from tqdm import tqdm
 
 from kgeditor.building.recipes import Recipe
 from kgflat.errors import KGFlatError
-from kgflat.evaluation import best_answers, rank_examples
 from kgflat.graph import SPLITS, Graph
 from kgflat.graph.edits import as_edits, old_facts
 from kgflat.graph.graph import Facts
 from kgflat.graph.queries import AnswerIndex, among, distinct, examples_of, facts_of, firsts, without
 from kgflat.models import LinkPredictor
+from kgflat.ranking import best_answers, rank_examples
 
 _USUAL_EDITS = (1000, 500, 500)
 _FACTS_PER_EDIT = 20  # at least, by default

@@ -9,12 +9,12 @@ from kgeditor.building.plans import Plan, first_that, hardness_cap, is_hard, wan
 from kgeditor.building.recipes import Recipe
 from kgeditor.nearby import touched_queries
 from kgflat.errors import KGFlatError
-from kgflat.evaluation import RANK_CAP, best_answers, rank_examples
 from kgflat.graph import SPLITS, Graph
 from kgflat.graph.edits import held_out_locality, old_facts
 from kgflat.graph.queries import AnswerIndex, among, examples_of, firsts, sample, without
 from kgflat.metrics.functional import reciprocal_ranks
 from kgflat.models import LinkPredictor
+from kgflat.ranking import RANK_CAP, best_answers, rank_examples
 
 _WRONG_WITHIN = 10
 _RETAINED_WITHIN = 3

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kgflat.evaluation import best_answers
 from kgflat.graph.queries import Examples
 from kgflat.models.editable import EditablePredictor
 from kgflat.models.forks import Forks
 from kgflat.models.patch import Patch
 from kgflat.ragged import pick, spread, sum_by
+from kgflat.ranking import best_answers
 from kgflat.text import Wording
 
 _PREDICTIONS = 3  # whose paths a locality query's trace has, beside its answer's

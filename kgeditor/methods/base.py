@@ -61,7 +61,7 @@ class EditMethod(nn.Module, ABC):
         """An editor that remembers its settings, and so can be saved."""
         method = cls(editable(model), **settings)
         method.settings = settings
-        return method
+        return method.to(model.device)
 
     @classmethod
     def chosen(cls, name: str) -> type["EditMethod"]:

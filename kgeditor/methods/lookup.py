@@ -20,16 +20,17 @@ class Lookup(EditMethod, key="lookup"):
 
     def change(self, model: EditablePredictor, edits: np.ndarray) -> None:
         places, offsets = solve(model, wishes_of(edits))
-        branches, table = model.paths[places[:, 3], places[:, 4]], defaultdict(list)
-        for slot, key in enumerate(_inputs(model, places[:, :3].numpy())):
-            table[key].append(slot)
+        branches, table = model.paths[places[:, 3], places[:, 4]].tolist(), defaultdict(list)
+        inputs = _inputs(model, places[:, :3].numpy())
+        for key, branch, offset in zip(inputs, branches, offsets.tolist(), strict=True):
+            table[key].append((branch, offset))
 
         def consult(queries: np.ndarray) -> Fired | None:
             # Namesakes read the same, and a branch takes only one offset.
             found = {
-                (query, int(branches[slot])): float(offsets[slot])
+                (query, branch): offset
                 for query, key in enumerate(_inputs(model, queries))
-                for slot in table.get(key, ())
+                for branch, offset in table.get(key, ())
             }
             if not found:
                 return None

@@ -3,6 +3,7 @@
 import json
 from abc import abstractmethod
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +15,10 @@ from torch.nn import functional as F
 from kgflat.graph import Graph
 from kgflat.graph.queries import Examples
 from kgflat.models.predictor import LinkPredictor
-from kgflat.ragged import pick, sort_key
+from kgflat.ragged import Grid, pick, sort_key
 from kgflat.search import TIE
+
+_PASSES_PER_SORT = 64  # over a row of scores, that take as long as sorting it
 
 
 class DensePredictor(LinkPredictor):
@@ -42,7 +45,11 @@ class DensePredictor(LinkPredictor):
 
     def write(self, folder: Path) -> None:
         (folder / "settings.json").write_text(json.dumps(self.settings), encoding="utf-8")
-        safetensors.torch.save_model(self, str(folder / "weights.safetensors"))
+        # cuDNN keeps a recurrent layer's weights in one block, which safetensors refuses. Ties are kept.
+        weights = self.state_dict(keep_vars=True)
+        copies = {id(weight): weight.detach().cpu() for weight in weights.values()}
+        on_cpu: Any = SimpleNamespace(state_dict=lambda: {name: copies[id(w)] for name, w in weights.items()})
+        safetensors.torch.save_model(on_cpu, str(folder / "weights.safetensors"))
 
     @classmethod
     def read(cls, folder: Path, graph: Graph) -> Self:
@@ -73,10 +80,24 @@ def dense_ranks(scores: Tensor, examples: Examples, rivals: Tensor, cap: int | N
     owners, answers = (
         torch.as_tensor(part, device=scores.device) for part in (examples.owners, examples.answers)
     )
+    count = _ranks_by_sorting if len(answers) > _PASSES_PER_SORT * len(scores) else _ranks_by_comparing
+    ranks = count(scores, rivals, owners, answers)
+    return ranks if cap is None else ranks.clamp_max(cap + 1)
+
+
+def _ranks_by_comparing(scores: Tensor, rivals: Tensor, owners: Tensor, answers: Tensor) -> Tensor:
     ranks = []
-    # A query may have thousands of answers, so not all at once.
     for query, answer in zip(owners.split(len(scores)), answers[:, None].split(len(scores)), strict=True):
         rows = pick(scores, query)
         ahead = ~(rows < rows.gather(1, answer) - TIE) & pick(rivals, query)  # so a NaN is never first
         ranks.append(ahead.scatter_(1, answer, True).sum(1, dtype=torch.int32).long())
-    return torch.cat(ranks) if cap is None else torch.cat(ranks).clamp_max(cap + 1)
+    return torch.cat(ranks)
+
+
+def _ranks_by_sorting(scores: Tensor, rivals: Tensor, owners: Tensor, answers: Tensor) -> Tensor:
+    """The same for a hub, whose answers would each take a pass over all entities."""
+    bar, asked = scores[owners, answers] - TIE, Grid.of_lists(owners, len(scores))
+    # Whatever is no rival, or NaN, is never counted as behind.
+    rising = scores.masked_fill(~rivals | scores.isnan(), torch.inf).sort().values
+    behind = asked.unpad(torch.searchsorted(rising, asked.pad(bar.masked_fill(bar.isnan(), -torch.inf))))
+    return 1 + rivals.sum(1)[owners] - behind - rivals[owners, answers].long()

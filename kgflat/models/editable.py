@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar, TypeAlias
+from threading import RLock
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import safetensors.torch
@@ -38,6 +39,7 @@ NEWCOMER_SHARE = 1e-3
 CHANGE_FILES = _FFN_FILE, _PATCH_FILE = "ffn.safetensors", "patch.safetensors"
 _KEYS_FILE = "keys.safetensors"
 _MEMOS = Scoped[dict[Hashable, Memo]]("memos")
+_PATCHING = RLock()  # a patch swaps weights that all threads read
 
 # The last is a table that is consulted in place of the slots.
 Change: TypeAlias = ExtraFFN | Patch | Callable[[np.ndarray], Fired | None]
@@ -110,6 +112,18 @@ class EditablePredictor(LinkPredictor):
             return super().in_precision(precision)
         require_precision(precision, self.device)
         return packing(self.network, precision)
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        with _PATCHING if isinstance(self.change, Patch) else nullcontext(), super().answering():
+            yield
+
+    def _apply(self, *args: Any, **options: Any) -> Self:
+        """`to` takes the change along, which would otherwise be copied to the device for every batch."""
+        super()._apply(*args, **options)
+        if isinstance(self.change, ExtraFFN | Patch):
+            self.change = self.change.to(self.device)
+        return self
 
     def packed(self) -> AbstractContextManager[None]:
         return packing(self.network)

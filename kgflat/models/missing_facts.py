@@ -17,9 +17,8 @@ from kgflat.errors import KGFlatError, require_range
 from kgflat.graph.queries import AnswerIndex, among, as_list, examples_of, facts_of, firsts, turned, without
 from kgflat.graph.timeline import Time
 from kgflat.models.gaps import Gaps
-from kgflat.models.predictor import LinkPredictor
+from kgflat.models.predictor import NEW_ANSWERS_WEIGHT, LinkPredictor
 from kgflat.models.results import RelationPrediction, Results, Suggestion
-from kgflat.models.seq2seq.prior import NEW_ANSWERS_WEIGHT
 
 logger = logging.getLogger(__name__)
 

@@ -27,6 +27,8 @@ from kgflat.precision import Precision
 
 logger = logging.getLogger(__name__)
 
+# With evidence, a query's new answers together weigh this much of one known answer, so those come first.
+NEW_ANSWERS_WEIGHT = 0.25
 _MAX_BATCH = 128
 _MAX_CELLS = 2**23  # of a [queries, entities] array
 _ANSWERS_PER_PASS = 16
@@ -158,7 +160,7 @@ class LinkPredictor(nn.Module, ABC):
 
         Args:
             precision: Of the network's matrix products. `bf16` and `int8` are faster, and round the scores.
-                `fp32` changes no score, and speeds up single queries.
+                `fp32` changes no score, and speeds up single queries on an AMD processor with AVX-512.
         """
         if precision != "fp32":
             raise KGFlatError(f"this kind of model has only the precision fp32, not {precision!r}")

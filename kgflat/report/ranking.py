@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from kgflat.evaluation import SAW_TEST_FACTS, best_answers, evaluate
+from kgflat.evaluation import SAW_TEST_FACTS, evaluate
 from kgflat.graph.queries import DIRECTIONS, AnswerIndex
 from kgflat.metrics import ranking_report
 from kgflat.models import LinkPredictor
+from kgflat.ranking import best_answers
 
 _WORST = 20
 _DEGREE_STARTS = (0, 1, 2, 4, 8, 16, 64, 256)

@@ -13,10 +13,10 @@ from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torchmetrics import MetricCollection
 
 from kgflat.errors import require_finite, require_range
-from kgflat.evaluation import filtered_ranks, usual_cap
 from kgflat.graph.queries import AnswerIndex, Examples
 from kgflat.metrics import HitsAtK, MeanReciprocalRank
 from kgflat.models import LinkPredictor
+from kgflat.ranking import filtered_ranks, usual_cap
 from kgflat.training.budget import Budget
 from kgflat.training.data import GraphData
 from kgflat.training.launch import team_of

@@ -223,7 +223,11 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
 
     @property
     def _trusted_weight(self) -> Tensor:
-        return self.network_weight * (self.trust if (trust := _TRUST.of(self)) is None else trust)
+        return self.network_weight * self._trust_in_force
+
+    @property
+    def _trust_in_force(self) -> Tensor:
+        return self.trust if (trust := _TRUST.of(self)) is None else torch.full_like(self.trust, trust)
 
     def embed(self, tokens: Tokens) -> Tensor:
         """The encoder's input vectors, `[tokens, width]`."""
@@ -328,7 +332,8 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         if self.traits is not None:
             traits = {name: array for name, array in self.traits._asdict().items() if array is not None}
             safetensors.torch.save_file(traits, folder / "traits.safetensors")
-        safetensors.torch.save_file(self.state_dict(), folder / "weights.safetensors")
+        weights = self.state_dict() | {"trust": self._trust_in_force}  # what is saved answers as we do now
+        safetensors.torch.save_file(weights, folder / "weights.safetensors")
 
     @classmethod
     def read(cls, folder: Path, graph: Graph) -> Self:

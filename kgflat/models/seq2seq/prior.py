@@ -10,11 +10,10 @@ from torch import Tensor
 
 from kgflat.evidence.model import Evidence, Verdict
 from kgflat.models.editable import NEWCOMER_SHARE
+from kgflat.models.predictor import NEW_ANSWERS_WEIGHT
 from kgflat.search import ListedSubtotals, Subtotals, Trie
 from kgflat.sizes import is_large
 
-# All of a query's new answers together weigh this much of one known answer, so known answers come first.
-NEW_ANSWERS_WEIGHT = 0.25
 NO_MASS = 1e-30
 
 
