@@ -124,17 +124,23 @@ def test_evidence_alone_gives_without_a_search_what_the_search_gives(build, monk
         editor = kgeditor.Editor(model)
         editor.add("e1", "r0", "e2")
         editor.add_entity("purple fox")
+        editor.add("e1", "r0", "purple fox")
+        for entity, directed, _ in queries[:12:3].tolist():
+            asked = [model.graph.entities[entity], model.graph.relations[directed // 2], None]
+            asked = asked[::-1] if directed % 2 else asked
+            for best in model.predict(*asked, k=2):
+                editor.remove(*(best.entity if part is None else part for part in asked))
     entities = len(model.graph.entities)
     mask = torch.rand(len(queries), entities, generator=torch.Generator().manual_seed(0)) < 0.8
     examples = Examples.group(np.array([(*query, answer) for query in queries for answer in range(entities)]))
-    assert (0 < len(model.needing_search(queries)) < len(queries)) == edited
+    assert not model.needs_search
 
     def answers():
         with torch.no_grad():
             return *model.top_k(queries, mask, 50), model.ranks(examples, mask[: len(examples.queries)], 20)
 
     at_once = answers()
-    monkeypatch.setattr(model, "needing_search", lambda asked: np.arange(len(asked)))
+    monkeypatch.setattr(type(model), "needs_search", True)
     torch.testing.assert_close(at_once, answers())
 
 

@@ -138,16 +138,26 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
     def batch_size(self, results: int | None) -> int:
         return min(super().batch_size(results), searching.batch_size(self, results))
 
-    def needing_search(self, queries: np.ndarray) -> np.ndarray:
-        """The indices of the queries for which `evidence_scores` is not the whole answer."""
-        if self.search.method != "exact" or self.uses_network or self.training or self.ffn or self.patch:
-            return np.arange(len(queries))
-        fired = self.fired(queries)
-        return np.empty(0, dtype=np.int64) if fired is None else fired.query.unique().cpu().numpy()
+    @property
+    def needs_search(self) -> bool:
+        """False where `evidence_scores` is the whole answer."""
+        changed = self.ffn is not None or self.patch is not None
+        return self.search.method != "exact" or self.uses_network or self.training or changed
 
     def evidence_scores(self, queries: np.ndarray) -> Tensor:
-        """`[queries, entities]`."""
-        return evidence_scores(self._verdict(queries), len(self.revision.entities))
+        """`[queries, entities]`, with the slots' offsets."""
+        verdict, fired = self._verdict(queries), self.fired(queries)
+        scores = evidence_scores(verdict, len(self.revision.entities))
+        if fired is None:
+            return scores
+        edited, query = fired.query.unique(return_inverse=True)
+        prior = self._prior_of(Verdict(*(pick(part, edited) for part in verdict)))
+        offsets = Offsets(len(edited), fired._replace(query=query), None, None)
+        scorer = self._scorer(len(edited), None, prior, offsets=offsets)
+        below_branch = self.trie.order[self.trie.start[fired.branch]]
+        return scores.index_add_(
+            0, edited, scorer.entity_shifts(scorer.decode_paths(query, query, below_branch))
+        )
 
     def ffn_sites(self) -> dict[str, nn.Module]:
         stacks = {"encoder": self.backbone.encoder, "decoder": self.backbone.decoder}
@@ -174,8 +184,9 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         memory = self._memory(queries) if patch.is_within("decoder") else None
         with patch.on(self.backbone):
             decoder = TreeDecoder(self.backbone, memory or self._encode(queries))
-            scorer = Scorer(self.trie, self.backbone, decoder, None, queries=len(queries), **self._spelling)
-            paths = scorer.decode_paths(query, query, self.tensor(examples.answers))
+            paths = self._scorer(len(queries), decoder).decode_paths(
+                query, query, self.tensor(examples.answers)
+            )
         assert paths.states is not None
         traced = (paths.fork_row << 32) + self.trie.child_offsets[paths.fork_node]
         return pick(
@@ -256,24 +267,28 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
             offsets = Offsets(len(queries), fired, change, None if change is None else self.output_vectors())
         if prior is None or self.training or with_states or change is not None or prior.network_weight:
             decoder = self._decoder(queries, change if isinstance(change, Patch) else None)
+        return self._scorer(len(queries), decoder, prior, wanted, offsets)
+
+    def _scorer(
+        self,
+        queries: int,
+        decoder: TreeDecoder | None,
+        prior: Prior | None = None,
+        wanted: Tensor | None = None,
+        offsets: Offsets | None = None,
+    ) -> Scorer:
         return Scorer(
             self.trie,
             self.backbone,
             decoder,
             prior,
-            queries=len(queries),
+            queries=queries,
+            end_token=self.tokenizer.end_of_answer,
+            over_vocabulary=self.config.objective == "vocabulary",
             wanted=wanted,
             offsets=offsets,
             newcomers=len(self.revision.entities),
-            **self._spelling,
         )
-
-    @property
-    def _spelling(self) -> dict[str, Any]:
-        return {
-            "end_token": self.tokenizer.end_of_answer,
-            "over_vocabulary": self.config.objective == "vocabulary",
-        }
 
     def _decoder(self, queries: np.ndarray, patch: Patch | None) -> TreeDecoder:
         memory = self._memory(queries)
@@ -307,8 +322,10 @@ class Seq2SeqPredictor(EditablePredictor, key="seq2seq"):
         if hidden is not None:
             below = hidden_mass(self.evidence, self.trie, self.tensor(queries), *hidden, self.training)
             return Prior(below, self.network_weight, None)
-        mass, known = self._verdict(queries)
-        return Prior(Subtotals(self.trie, mass), self._trusted_weight, known)
+        return self._prior_of(self._verdict(queries))
+
+    def _prior_of(self, verdict: Verdict) -> Prior:
+        return Prior(Subtotals(self.trie, verdict.mass), self._trusted_weight, verdict.known)
 
     def _verdict(self, queries: np.ndarray) -> Verdict:
         def read(rows: np.ndarray) -> Verdict:

@@ -138,12 +138,20 @@ class Scorer:
         if self._offsets is None:
             return total
         log_probs = self._given_fork(paths, owner, child, log_probs)
-        offsets = self._offsets(
-            paths.states, pick(paths.fork_state, owner), pick(paths.fork_row, owner), child
-        )
-        log_probs = log_probs + self._shifts(log_probs, offsets, owner, len(paths.fork_row))
+        log_probs = log_probs + self._shifts_along(paths, owner, child, log_probs)
         edited = sum_by(pick(log_probs, chosen), paths.example, len(paths.row))
         return torch.where(self._offsets.edited[paths.row], edited, total)
+
+    def entity_shifts(self, paths: DecodedPaths) -> Tensor:
+        """What edits add to every log-probability, `[queries, entities]`. All offsets lie at these forks."""
+        trie, (owner, child, log_probs) = self.trie, self._at_forks(paths)
+        shifts = self._shifts_along(paths, owner, child, self._given_fork(paths, owner, child, log_probs))
+        # A shift holds for a run of entities in the trie's order, so it starts and ends a running sum.
+        width, shifts = len(trie.order) + 1, shifts.double()
+        first = pick(paths.fork_row, owner) * width + pick(trie.start, child)
+        steps = sum_by(shifts, first, self._queries * width)
+        steps.index_add_(0, first + pick(trie.size, child), -shifts)
+        return steps.view(-1, width).cumsum_(1).float().gather(1, trie.places().expand(self._queries, -1))
 
     def forks(self, paths: DecodedPaths, with_states: bool) -> Forks:
         """What these paths pass through, before any edit."""
@@ -239,6 +247,13 @@ class Scorer:
         if self.conserves_mass:
             return log_probs.new_full((forks,), -torch.inf)
         return (1 - sum_by(log_probs.double().exp(), fork, forks)).clamp_min(0).log().float()
+
+    def _shifts_along(self, paths: DecodedPaths, owner: Tensor, child: Tensor, log_probs: Tensor) -> Tensor:
+        assert self._offsets is not None
+        state, row = pick(paths.fork_state, owner), pick(paths.fork_row, owner)
+        return self._shifts(
+            log_probs, self._offsets(paths.states, state, row, child), owner, len(paths.fork_row)
+        )
 
     def _shifts(self, log_probs: Tensor, offsets: Tensor, fork: Tensor, forks: int) -> Tensor:
         """By how much these offsets change the branches' log-probabilities, once normalised again."""

@@ -1,4 +1,4 @@
-"""Top-k and ranks of a seq2seq predictor: which queries need a search, and how many fit into one."""
+"""Top-k and ranks of a seq2seq predictor: whether they need a search, and how many queries fit into one."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -92,23 +92,16 @@ def _solve(
     search: Callable[[np.ndarray, int | None], Found],
 ) -> Found:
     """`at_once` takes all entities' scores, and `search` the indices of some queries and a node budget."""
-
-    def search_again(rows: np.ndarray, budget: int | None) -> None:
-        for whole, part in zip(found, search(rows, budget), strict=True):
-            whole[model.tensor(np.isin(owners, rows))] = part
-
-    budget, searched = _budget(model, results), model.needing_search(queries)
+    if not model.needs_search:
+        return at_once(model.evidence_scores(queries))
+    budget = _budget(model, results)
     # Without a budget of its own, a query that outgrows its share of the cache is searched again alone.
-    share = budget or (_cached_nodes(model) // len(searched) if len(searched) > 1 else None)
-    if len(searched) == len(queries):
-        found = search(searched, share)
-    else:
-        found = at_once(model.evidence_scores(queries))
-        if len(searched):
-            search_again(searched, share)
+    share = budget or (_cached_nodes(model) // len(queries) if len(queries) > 1 else None)
+    found = search(np.arange(len(queries)), share)
     if share != budget:
         for row in np.unique(owners[found[-1].cpu().numpy()]):
-            search_again(row[None], budget)
+            for whole, part in zip(found, search(row[None], budget), strict=True):
+                whole[model.tensor(owners == row)] = part
     return found
 
 
