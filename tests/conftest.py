@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -10,6 +11,10 @@ from kgflat.models import MaskedConfig, MaskedPredictor, Seq2SeqConfig, Seq2SeqP
 os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 # Tensors this small gain nothing from threads, and lose much on a busy machine.
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # every `fit` collects garbage, which would go through all that was imported
 
 
 @pytest.fixture(scope="session", autouse=True)
