@@ -10,10 +10,9 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 KGFLAT = Path(sys.executable).with_name("kgflat")
-Result = TypeVar("Result")
 
 
 class Measured(NamedTuple):
@@ -41,7 +40,7 @@ def measure(*command: object) -> Measured:
         return Measured(output.read(), started, time.time() - started, gigabytes, first_step)
 
 
-def timed(work: Callable[[], Result]) -> tuple[float, Result]:
+def timed[Result](work: Callable[[], Result]) -> tuple[float, Result]:
     """Seconds, and what the work returned."""
     started = time.perf_counter()
     result = work()

@@ -112,7 +112,7 @@ def moved(tensors: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]
 class Node:
     """A node of the trie of targets."""
 
-    children: dict[int, "Node"] = field(default_factory=dict)
+    children: dict[int, Node] = field(default_factory=dict)
     child_tokens: list[int] = field(default_factory=list)
     entities_below: list[int] = field(default_factory=list)
 
@@ -125,7 +125,7 @@ class Node:
             node = node.children[token]
             node.entities_below.append(entity)
 
-    def find(self, tokens: Sequence[int]) -> "Node | None":
+    def find(self, tokens: Sequence[int]) -> Node | None:
         node = self
         for token in tokens:
             if token not in node.children:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+lazy from pytorch_lightning.utilities.seed import isolate_rng
 
 from kgeditor import store
 from kgeditor.building import Recipe, build_run
@@ -19,6 +20,7 @@ from kgflat.errors import KGFlatError
 from kgflat.graph import EditSet, GraphSource
 from kgflat.graph.edits import Task
 from kgflat.models import LinkPredictor
+lazy from kgeditor.fitting import EditorFitCommand
 
 
 def build(
@@ -78,11 +80,6 @@ def fit(
         editor: The method's own settings. The other arguments are as in `kgflat.fit`, for meta-training.
     """
     started = time.monotonic()
-    # Lightning takes seconds to import, and only training needs it.
-    from pytorch_lightning.utilities.seed import isolate_rng
-
-    from kgeditor.fitting import EditorFitCommand
-
     shortcuts = {
         "config": config,
         "run": run,

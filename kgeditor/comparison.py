@@ -3,9 +3,10 @@
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from math import exp
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 from kgeditor.log import Edit
 from kgeditor.nearby import facts_about
@@ -15,9 +16,7 @@ from kgflat.graph import Graph
 from kgflat.graph.queries import DIRECTIONS, among, distinct, examples_of, sample
 from kgflat.models import LinkPredictor, Prediction
 from kgflat.tables import html_table
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from kgeditor.picture import draw
 
 _NEARBY = 24  # queries: half share an entity with the edit, and half its relation
 
@@ -56,11 +55,9 @@ class Comparison:
         """The answers that the edit names, each with whether it was added, or else removed."""
         return {fact[2 if "head" in self.query else 0]: holds for fact, holds in self.edit.verdicts()}
 
-    def picture(self) -> "Figure":
+    def picture(self) -> Figure:
         """The query among its candidates, before and after."""
         require_extra("plots")
-        from kgeditor.picture import draw
-
         return draw(self)
 
     def _repr_html_(self) -> str:

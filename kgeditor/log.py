@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from kgflat.edit_log import FORMAT_VERSION
 from kgflat.errors import KGFlatError
 from kgflat.tables import html_table
 
-Record: TypeAlias = dict[str, Any]  # an edit as the log holds it
+type Record = dict[str, Any]  # an edit as the log holds it
 
 # For each operation, the fields that it needs, and those that it may have beside a note.
 OPERATIONS = {

@@ -8,7 +8,7 @@ import math
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -17,9 +17,7 @@ from kgeditor.nearby import facts_about
 from kgflat.graph import Graph
 from kgflat.graph.queries import examples_of
 from kgflat.tables import printable
-
-if TYPE_CHECKING:
-    from kgeditor.comparison import Comparison
+lazy from kgeditor.comparison import Comparison
 
 _DECADES = 5  # whatever is less probable lies on the rim
 _HUB = 0.8  # the radius of certainty, in decades, which leaves room for the query
@@ -27,7 +25,7 @@ _LABEL_WIDTH = 12
 _COLOURS = {True: "#047857", False: "#b91c1c", None: "#475569"}  # added, removed, any other
 
 
-def draw(comparison: "Comparison", sides: Sequence[str] = ("before", "after")) -> Figure:
+def draw(comparison: Comparison, sides: Sequence[str] = ("before", "after")) -> Figure:
     """One panel for each side. The figure is unknown to pyplot."""
     figure = Figure(figsize=(5 * len(sides), 4.3), facecolor="white")
     names = {each.entity: each.name for each in (*comparison.before, *comparison.after)}

@@ -33,10 +33,10 @@ class Probes(NamedTuple):
         edits: np.ndarray,
         batches: np.ndarray,
         locality: np.ndarray,
-        ranker: "Ranker",
+        ranker: Ranker,
         cap: int,
         random: np.random.Generator,
-    ) -> "Probes":
+    ) -> Probes:
         """For these edits, each in its batch. What is to be retained was within `cap` before."""
         count = min(LOCALITY_PER_EDIT * np.bincount(batches).max(), len(locality))
         turns = np.arange(count * (batches.max() + 1))
@@ -61,10 +61,10 @@ class Probes(NamedTuple):
         probes = probes._replace(before=ranker.unedited(probes, cap))
         return probes.take(np.isin(probes.name, _OF_EDITS) | (probes.before <= cap))
 
-    def take(self, index: np.ndarray) -> "Probes":
+    def take(self, index: np.ndarray) -> Probes:
         return Probes(*(field[index] for field in self))
 
-    def first(self, count: int, names: Sequence[str]) -> "Probes":
+    def first(self, count: int, names: Sequence[str]) -> Probes:
         """Some of each name, spread evenly over the batches."""
         places = (np.flatnonzero(self.name == name) for name in names)
         return self.take(

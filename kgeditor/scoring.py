@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from kgflat.graph.queries import sample
 from kgflat.metrics import EditedRankChange, RetainedRankChange, RetentionAtK, SuccessAtK
 from kgflat.models.editable import EditablePredictor
 
-Protocol: TypeAlias = Literal["filtered", "published"]
+type Protocol = Literal["filtered", "published"]
 
 MOST_EDITS = 64
 _CAP = 3
@@ -70,8 +70,8 @@ def score_method(
     require_range(1, MOST_EDITS, batch_size=batch_size)
     require_range(1, None, limit=limit)
     require_range(0, None, seed=seed)
-    if protocol not in get_args(Protocol):
-        raise KGFlatError(f"unknown protocol {protocol!r}; choose from {', '.join(get_args(Protocol))}")
+    if protocol not in (protocols := get_args(Protocol.__value__)):
+        raise KGFlatError(f"unknown protocol {protocol!r}; choose from {', '.join(protocols)}")
     random, published = np.random.default_rng(seed), protocol == "published"
     edits = random.permutation(sample(edit_set.split(split), limit, seed))
     # Validation is for tuning, so it must not see the test's locality queries either.

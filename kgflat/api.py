@@ -8,11 +8,13 @@ from datetime import timedelta
 from typing import Any
 
 import torch
+lazy from pytorch_lightning.utilities.seed import isolate_rng
 
 from kgflat.arguments import fit_arguments
 from kgflat.graph import GraphSource
 from kgflat.models import LinkPredictor
 from kgflat.models.devices import choose_device
+lazy from kgflat.training import FitCommand
 
 
 def fit(
@@ -55,11 +57,6 @@ def fit(
         The model that validation found best, as `load` opens it.
     """
     started = time.monotonic()
-    # Lightning takes seconds to import, and only training needs it.
-    from pytorch_lightning.utilities.seed import isolate_rng
-
-    from kgflat.training import FitCommand
-
     shortcuts = {
         "config": config,
         "out": out,

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import platformdirs
 import safetensors.numpy
 from safetensors import SafetensorError
 
-Arrays: TypeAlias = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 MOST_BYTES = 4 * 10**9
 _CHECKSUM = "checksum"

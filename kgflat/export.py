@@ -5,6 +5,8 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+lazy import polars as pl
+
 from kgflat.errors import KGFlatError
 from kgflat.files import replace_file
 from kgflat.tables import no_formula
@@ -26,8 +28,6 @@ def require_writable(path: Path, suffixes: Collection[str] = SUFFIXES) -> None:
 
 def write_table(path: Path, columns: Mapping[str, type], rows: Iterable[Sequence[object]]) -> None:
     """In the format that the suffix names. The file is replaced whole or not at all."""
-    import polars as pl
-
     suffix, content = path.suffix.lower(), io.BytesIO()
     cells = [[no_formula(cell) if suffix == ".csv" else cell for cell in row] for row in rows]
     frame = pl.DataFrame(cells, schema=dict(columns), orient="row")

@@ -36,7 +36,7 @@ class Packed:
         return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _USUAL_ROWS)
 
     @cached_property
-    def transposed(self) -> "Packed":
+    def transposed(self) -> Packed:
         return Packed(self.weight.detach().T)
 
     @cached_property

@@ -1,14 +1,11 @@
 """Imports a class that a user names on the command line. No stored file is ever trusted to name one."""
 
 from pkgutil import resolve_name
-from typing import TypeVar
 
 from kgflat.errors import KGFlatError, first_line
 
-Base = TypeVar("Base")
 
-
-def import_class(path: str, base: type[Base]) -> type[Base]:
+def import_class[Base](path: str, base: type[Base]) -> type[Base]:
     """`path` is as in `my_package.MyClass`. The class must have been declared with a `key` of its own."""
     try:
         found = resolve_name(path)

@@ -5,16 +5,12 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, distributed
 
 from kgflat.errors import KGFlatError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -25,7 +21,7 @@ class Team:
     size: int = 1
 
     @classmethod
-    def launched(cls) -> "Team":
+    def launched(cls) -> Team:
         """The program's process group. If there is none yet, that of a launcher such as torchrun, if any."""
         if not _has_group() and "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", "1")) > 1:
             distributed.init_process_group("gloo")  # only results are exchanged, on the CPU
@@ -45,14 +41,14 @@ class Team:
         own = np.arange(self.rank, len(sizes), self.size)
         return own if len(own) else np.arange(1), float(self.size * sizes[own].sum() / sizes.sum())
 
-    def gather(self, value: Item) -> list[Item]:
+    def gather[Item](self, value: Item) -> list[Item]:
         """Every process's value. Tensors must be on the CPU."""
         values = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value)
         return values
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """The results for all items, each computed by one process."""
         parts = self.gather([function(item) for item in items[self.rank :: self.size]])
         return [parts[index % self.size][index // self.size] for index in range(len(items))]
@@ -114,7 +110,7 @@ def is_follower() -> bool:
 
 def leave_group_at_exit() -> None:
     """A group that is still open can abort the interpreter as it shuts down."""
-    atexit.register(lambda: _has_group() and distributed.destroy_process_group())
+    atexit.register(lambda: distributed.destroy_process_group() if _has_group() else None)
 
 
 def _has_group() -> bool:

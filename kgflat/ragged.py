@@ -105,7 +105,7 @@ class Grid:
         self._cell = row * self.columns + column
 
     @classmethod
-    def of_lists(cls, owner: Tensor, lists: int, columns: int | None = None) -> "Grid":
+    def of_lists(cls, owner: Tensor, lists: int, columns: int | None = None) -> Grid:
         """One row for each list, given sorted owners."""
         return cls(owner, places(owner, lists), lists, columns)
 

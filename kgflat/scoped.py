@@ -3,12 +3,9 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Generic, TypeVar
-
-Value = TypeVar("Value")
 
 
-class Scoped(Generic[Value]):
+class Scoped[Value]:
     def __init__(self, name: str) -> None:
         self._values: ContextVar[Mapping[int, Value]] = ContextVar(name)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 def align(rows: Sequence[Sequence[str]]) -> list[str]:
     """Right-aligns every column but the last, which is free text of any width."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([*map(str.rjust, row[:-1], widths), printable(row[-1])]) for row in rows]
+    return ["  ".join([*map(str.rjust, row[:-1], widths, strict=False), printable(row[-1])]) for row in rows]
 
 
 def printable(text: str) -> str:

@@ -17,6 +17,10 @@ def pytest_collection_finish():
     gc.freeze()  # every `fit` collects garbage, which would go through all that was imported
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["KGFLAT_CACHE"] = str(tmp_path_factory.mktemp("cache"))

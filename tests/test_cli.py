@@ -156,3 +156,19 @@ def test_a_mistake_gets_one_line(run, tmp_path, command, cause):
 def test_graphs_and_help_need_no_torch():
     script = "import sys, kgflat, kgflat.cli; kgflat.load_graph('world'); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("work", "unneeded"),
+    [
+        ("import kgflat.cli, kgeditor.cli", {"polars", "torch"}),
+        (
+            "import kgflat, kgeditor; kgeditor.Editor; kgflat.load(sys.argv[1]).predict('Peru', 'capital')",
+            {"transformers", "pytorch_lightning", "matplotlib", "polars"},
+        ),
+    ],
+    ids=["help", "asking"],
+)
+def test_slow_libraries_are_imported_only_when_needed(world_run, work, unneeded):
+    script = f"import sys; {work}; print(*{unneeded} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", script, world_run], text=True).split() == []

@@ -134,7 +134,7 @@ def test_a_run_records_its_config_which_repeats_it(backbone, tmp_path):
         "world", tmp_path / "a", backbone=backbone, max_steps=2, seed=7, data={"validation_queries": 0}
     )
     assert first.provenance["seed"] == 7
-    assert first.provenance["versions"]["torch"] == torch.__version__
+    assert first.provenance["versions"]["torch"] == torch.__version__.partition("+")[0]
     config = tmp_path / "a" / "config.yaml"
     assert yaml.safe_load(config.read_text())["model"]["description_tokens"] == 20
     torch.testing.assert_close(

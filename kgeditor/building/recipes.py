@@ -45,8 +45,8 @@ class Recipe:
     trainer: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.task not in (None, *get_args(Task)):
-            raise KGFlatError(f"unknown task {self.task!r}; choose from {', '.join(get_args(Task))}")
+        if self.task not in (None, *(tasks := get_args(Task.__value__))):
+            raise KGFlatError(f"unknown task {self.task!r}; choose from {', '.join(tasks)}")
         if self.edits is not None and (len(self.edits) != 3 or min(self.edits) < 1):
             raise KGFlatError(f"edits must be three positive numbers (train, valid, test), not {self.edits}")
         require_range(0, None, seed=self.seed)

@@ -13,6 +13,14 @@ from kgeditor.log import ARGUMENTS, Edit, as_edit
 from kgflat.cli.running import Outcome, run_command
 from kgflat.errors import KGFlatError
 from kgflat.graph import load_graph
+lazy from kgeditor.api import load_edit_set, test
+lazy from kgeditor.building.command import build_from_options
+lazy from kgeditor.demo import serve
+lazy from kgeditor.editor import EditFailedError, Editor
+lazy from kgeditor.fitting import EditorFitCommand
+lazy from kgeditor.shared_run import stored_edits
+lazy from kgflat.graph import write_published
+lazy from kgflat.models import LinkPredictor
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,8 +33,6 @@ def _dispatch(args: list[str]) -> tuple[Outcome, bool]:
         return {"build": _build, "fit": _fit}[args[0]](args[1:]), "--json" in args
     options = build_parser().parse_args(args)
     if getattr(options, "predictor", None) is not None:
-        from kgflat.models import LinkPredictor
-
         LinkPredictor.imported(options.predictor)
     commands = {"edit": _edit, "log": _log, "undo": _undo, "demo": _demo, "export": _export}
     command = commands.get(options.command, _score)
@@ -34,22 +40,16 @@ def _dispatch(args: list[str]) -> tuple[Outcome, bool]:
 
 
 def _build(args: list[str]) -> Outcome:
-    from kgeditor.building.command import build_from_options
-
     run, edit_set = build_from_options(args)
     return Outcome(*reports.edit_set(run, edit_set))
 
 
 def _fit(args: list[str]) -> Outcome:
     started = time.monotonic()
-    from kgeditor.fitting import EditorFitCommand
-
     return Outcome(*reports.editor(EditorFitCommand(args, started).run()))
 
 
 def _score(options: Namespace) -> Outcome:
-    from kgeditor.api import test
-
     given = {
         name: getattr(options, name) for name in ("name", "limit", "seed", "batch_size", "protocol", "device")
     }
@@ -60,9 +60,6 @@ def _score(options: Namespace) -> Outcome:
 
 
 def _export(options: Namespace) -> Outcome:
-    from kgeditor.api import load_edit_set
-    from kgflat.graph import write_published
-
     edit_set = load_edit_set(options.run)
     write_published(edit_set, Path(options.out).expanduser())
     return Outcome(None, f"Wrote {edit_set.label} to {options.out}.")
@@ -75,8 +72,6 @@ def _edit(options: Namespace) -> Outcome:
             "give either an operation with its options, as in `kgeditor edit add --head ...`, or --file"
         )
     asked = [as_edit(arguments)] if options.file is None else read_edits(options.file)
-    from kgeditor.editor import EditFailedError, Editor
-
     editor = Editor.open(options.run, options.device)
     try:
         edits = editor.apply(asked, strict=options.strict)
@@ -89,8 +84,6 @@ def _edit(options: Namespace) -> Outcome:
 
 
 def _log(options: Namespace) -> Outcome:
-    from kgeditor.shared_run import stored_edits
-
     run = Path(options.run).expanduser()
     revision, has_unlogged = stored_edits(run)
     records, log = revision.log, [Edit(**record) for record in revision.log]
@@ -103,16 +96,12 @@ def _log(options: Namespace) -> Outcome:
 def _undo(options: Namespace) -> Outcome:
     if options.all == bool(options.ids):
         raise KGFlatError("give either the ids of edits, as `kgeditor log` shows them, or --all")
-    from kgeditor.editor import Editor
-
     editor = Editor.open(options.run, options.device)
     undone = editor.undo(options.ids or editor.log)
     return Outcome([edit.record() for edit in undone], reports.undone(undone))
 
 
 def _demo(options: Namespace) -> Outcome:
-    from kgeditor.demo import serve
-
     given = {name: getattr(options, name) for name in ("host", "port", "read_only", "device")}
     serve(options.run, password=os.environ.get("KGEDITOR_PASSWORD"), **given)
     return Outcome(None, "Stopped.")

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kgeditor.log import Edit
 from kgflat.graph import SPLITS, EditSet, Graph
 from kgflat.tables import align, printable
-
-if TYPE_CHECKING:
-    from kgeditor.methods import EditMethod
+lazy from kgeditor.methods import EditMethod
 
 _FIGURES = {
     "succ@1": "Succ@1",
@@ -46,7 +44,7 @@ def edit_set(run: Path, edits: EditSet) -> tuple[dict[str, Any], str]:
     return {"edit_set": edits.label, "rebuilt": edits.rebuilt} | sizes | found | hashes, "\n".join(lines)
 
 
-def editor(method: "EditMethod") -> tuple[dict[str, Any], str]:
+def editor(method: EditMethod) -> tuple[dict[str, Any], str]:
     about: dict[str, Any] = {"method": method.key, "parameters": method.trained_parameters}
     about |= {name: method.provenance[name] for name in ("steps", "seconds")}
     text = "Saved the {method} editor: {parameters:,} parameters, in {seconds:.0f} seconds."

@@ -2,24 +2,23 @@
 
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 from kgeditor.demo.session import Session
 from kgeditor.demo.views import Views, completed
 from kgeditor.log import Edit
 from kgflat.errors import KGFlatError
 
-_Arguments = ParamSpec("_Arguments")
 _MOST_EDITS = 50  # listed at once
 
 
-def _shown(
-    action: Callable[Concatenate["Actions", _Arguments], str],
-) -> Callable[Concatenate["Actions", _Arguments], str]:
+def _shown[**Arguments](
+    action: Callable[Concatenate[Actions, Arguments], str],
+) -> Callable[Concatenate[Actions, Arguments], str]:
     """Holds the model still until its result is rendered, and renders a mistake in its place."""
 
     @wraps(action)
-    def shown(self: "Actions", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> str:
+    def shown(self: Actions, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> str:
         try:
             with self.session.current():
                 return action(self, *args, **kwargs)

@@ -67,7 +67,7 @@ class Named(NamedTuple):
 class Names:
     """The entities or the relations of a graph. It never changes, so completion waits for no lock."""
 
-    def __init__(self, graph: Graph, kind: Kind, trained: "Names | None" = None) -> None:
+    def __init__(self, graph: Graph, kind: Kind, trained: Names | None = None) -> None:
         """With the `trained` graph's names, only those that edits appended are indexed."""
         self._ids, self._names, self._descriptions, self._index = (
             (graph.entities, graph.entity_names, graph.entity_descriptions, graph.entity_index)

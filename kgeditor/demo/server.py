@@ -6,8 +6,13 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+lazy import uvicorn
+
 from kgflat.errors import KGFlatError, require_range
 from kgflat.extras import require_extra
+lazy from kgeditor.demo.app import build_app
+lazy from kgeditor.demo.guard import Guard
+lazy from kgeditor.demo.session import Session
 
 _SHORTEST_PASSWORD = 8
 
@@ -30,14 +35,7 @@ def serve(
         )
     require_extra("demo")
     with _listen(host, port) as listener:
-        import uvicorn
-
-        from kgeditor.demo.session import Session
-
         session = Session(Path(run).expanduser(), read_only, device)
-        from kgeditor.demo.app import build_app
-        from kgeditor.demo.guard import Guard
-
         app = Guard(build_app(session), password or None, loopback=is_loopback(host))
         # An open connection must not hold up Ctrl-C.
         config = uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1)

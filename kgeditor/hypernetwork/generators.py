@@ -38,7 +38,7 @@ class MatrixChange(nn.Module):
             nn.Linear(condition, condition), nn.Tanh(), nn.Linear(condition, sum(self._sizes))
         )
 
-    def start_as_descent(self) -> "MatrixChange":
+    def start_as_descent(self) -> MatrixChange:
         """Untrained, it then steps down the gradient, and not in a random direction."""
         weight, bias = (parameter.data for parameter in self.mlp[-1].parameters())
         weight *= 0.1

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -14,7 +13,7 @@ from kgflat.models.patch import Patch
 from kgflat.pairs import pair_logits
 from kgflat.ragged import pick
 
-Change: TypeAlias = ExtraFFN | Patch
+type Change = ExtraFFN | Patch
 
 _GOOD_ENOUGH = 0.05  # a cross-entropy
 

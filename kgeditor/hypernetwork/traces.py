@@ -31,7 +31,7 @@ class Outputs(NamedTuple):
     rows: Tensor
 
     @classmethod
-    def of(cls, model: EditablePredictor) -> "Outputs":
+    def of(cls, model: EditablePredictor) -> Outputs:
         """Read them from the model."""
         return cls(model, *model.output_vectors())
 
@@ -50,7 +50,7 @@ class Trace(NamedTuple):
         return len(self.rows)
 
     @classmethod
-    def of_edits(cls, model: EditablePredictor, edits: np.ndarray) -> "Trace":
+    def of_edits(cls, model: EditablePredictor, edits: np.ndarray) -> Trace:
         """Along the new answers' paths.
 
         Where answers do not compete, no other falls as the new one rises. The old answer and the best guess
@@ -70,7 +70,7 @@ class Trace(NamedTuple):
         return cls(forks.take(kept), pick(target, kept), rows, model.rewordings)
 
     @classmethod
-    def of_locality(cls, model: EditablePredictor, rows: np.ndarray) -> "Trace":
+    def of_locality(cls, model: EditablePredictor, rows: np.ndarray) -> Trace:
         """Along the paths of these examples' answers, and of the best answers outside the training facts."""
         rows = np.column_stack([rows, best_answers(model, rows[:, :3], model.known, _PREDICTIONS)])
         with model.answering():
@@ -79,7 +79,7 @@ class Trace(NamedTuple):
         return cls(forks, torch.full_like(forks.query, -1), rows, {})
 
     @staticmethod
-    def join(parts: Sequence["Trace"]) -> "Trace":
+    def join(parts: Sequence[Trace]) -> Trace:
         """One trace of all their queries, in their order."""
         starts = np.cumsum([0, *(part.queries for part in parts)]).tolist()
         forks = [
@@ -99,7 +99,7 @@ class Trace(NamedTuple):
         with model.reworded(own):
             return model.patched_states(_examples(self.rows), self.forks, patch)
 
-    def take(self, queries: np.ndarray) -> "Trace":
+    def take(self, queries: np.ndarray) -> Trace:
         """The trace of the queries at these indices."""
         index = torch.as_tensor(queries, device=self.target.device)
         starts, ends = (torch.searchsorted(self.forks.query, index, right=right) for right in (False, True))

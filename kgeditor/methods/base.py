@@ -39,7 +39,7 @@ class EditMethod(nn.Module, ABC):
         provenance: How it was trained: config, seed, library versions, steps and seconds.
     """
 
-    registry: ClassVar[dict[str, type["EditMethod"]]] = {}
+    registry: ClassVar[dict[str, type[EditMethod]]] = {}
     key: ClassVar[str]
     both_directions = True  # whether an edit is by default also made from its fact's other end
 
@@ -64,14 +64,14 @@ class EditMethod(nn.Module, ABC):
         return method.to(model.device)
 
     @classmethod
-    def chosen(cls, name: str) -> type["EditMethod"]:
+    def chosen(cls, name: str) -> type[EditMethod]:
         """By key, or by a class path that the user gave. A file only ever names a key."""
         if "." not in name:
             return cls.named(name)
         return import_class(name, cls)
 
     @classmethod
-    def named(cls, key: str) -> type["EditMethod"]:
+    def named(cls, key: str) -> type[EditMethod]:
         """The class that was declared with this key."""
         if key not in cls.registry:
             keys = ", ".join(sorted(cls.registry))
@@ -140,7 +140,7 @@ class EditMethod(nn.Module, ABC):
         replace_file(path, safetensors.torch.save(self.state_dict(), metadata))
 
     @staticmethod
-    def load(path: Path, model: LinkPredictor) -> "EditMethod":
+    def load(path: Path, model: LinkPredictor) -> EditMethod:
         """Open a saved editor, which refuses any model but its own."""
         try:
             with safe_open(path, "pt") as file:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 from kgflat.cli import reports
 from kgflat.cli.completing import Query, Settings, columns, complete, is_exact
@@ -18,9 +18,14 @@ from kgflat.graph import BENCHMARKS, download, inspect_graph, inspection, load_g
 from kgflat.graph.options import ReadOptions
 from kgflat.graph.readers.table import read_lines
 from kgflat.tables import printable
-
-if TYPE_CHECKING:
-    from kgflat.models import LinkPredictor, Prediction, RelationPrediction
+lazy from kgflat.api import load
+lazy from kgflat.cli.query_file import read_queries
+lazy from kgflat.evaluation import evaluate
+lazy from kgflat.models import LinkPredictor, Prediction, RelationPrediction, Seq2SeqPredictor, Suggestion
+lazy from kgflat.report import write_report
+lazy from kgflat.search import Search
+lazy from kgflat.sweeps.command import run_sweep
+lazy from kgflat.training import FitCommand
 
 _READING_OPTIONS = [field.name for field in fields(ReadOptions)]
 _RANKING_OPTIONS = ("limit", "seed", "rank_cap", "direction", "relations", "ranks_file")
@@ -35,8 +40,6 @@ def _dispatch(args: list[str]) -> tuple[Outcome, bool]:
     if args[:1] == ["fit"]:
         return Outcome(None, _fit(args[1:])), False
     if args[:1] == ["sweep"]:
-        from kgflat.sweeps.command import run_sweep
-
         options, settings = build_parser().parse_known_args(args)
         return Outcome(*run_sweep(options, settings)), options.json
     options = build_parser().parse_args(args)
@@ -54,8 +57,6 @@ def _dispatch(args: list[str]) -> tuple[Outcome, bool]:
 
 def _fit(args: list[str]) -> str:
     started = time.monotonic()
-    from kgflat.training import FitCommand
-
     command = FitCommand(args, started)
     return reports.kept_model(command.out, command.run())
 
@@ -71,8 +72,6 @@ def _download(options: Namespace) -> tuple[Any, str]:
 
 
 def _evaluate(options: Namespace) -> tuple[Any, str]:
-    from kgflat.evaluation import evaluate
-
     split = "valid" if options.command == "validate" else "test"
     given = _given(options, *_RANKING_OPTIONS)
     with _answering(options) as model:
@@ -97,7 +96,7 @@ def _predict(options: Namespace) -> tuple[Any, str]:
         return _answer(model, query, settings)
 
 
-def _answer(model: "LinkPredictor", query: Query, settings: Settings) -> tuple[Any, str]:
+def _answer(model: LinkPredictor, query: Query, settings: Settings) -> tuple[Any, str]:
     if query.asked == "fact":
         (score,) = model.score([query])
         return {"score": score}, reports.score(score)
@@ -116,8 +115,6 @@ def _answer(model: "LinkPredictor", query: Query, settings: Settings) -> tuple[A
 
 
 def _predict_file(options: Namespace, settings: Settings, out: Path | None) -> tuple[Any, str]:
-    from kgflat.cli.query_file import read_queries
-
     path, reading = Path(options.queries).expanduser(), ReadOptions(**_given(options, *_READING_OPTIONS))
     if (options.head, options.relation, options.tail) != (None, None, None):
         raise KGFlatError("give either --queries or one query's --head, --relation and --tail")
@@ -133,8 +130,6 @@ def _predict_file(options: Namespace, settings: Settings, out: Path | None) -> t
 
 
 def _suggest(options: Namespace) -> tuple[Any, str]:
-    from kgflat.models import Suggestion
-
     out = _destination(options)
     with _answering(options) as model:
         found = model.suggest(options.k, **_given(options, "entities", "relations", "time", "max_queries"))
@@ -145,8 +140,6 @@ def _suggest(options: Namespace) -> tuple[Any, str]:
 
 
 def _report(options: Namespace) -> tuple[Any, str]:
-    from kgflat.report import write_report
-
     _import_predictor(options)
     path = write_report(options.run, **_given(options, "out", "split", "limit", "seed", "device"))
     return None, printable(f"Wrote {path}")
@@ -176,17 +169,13 @@ def _write(path: Path, types: Mapping[str, type], rows: Iterable[Sequence[object
 
 
 def _import_predictor(options: Namespace) -> None:
-    from kgflat.models import LinkPredictor
-
     if options.predictor is not None:
         LinkPredictor.imported(options.predictor)
 
 
 @contextmanager
-def _answering(options: Namespace) -> Iterator["LinkPredictor"]:
+def _answering(options: Namespace) -> Iterator[LinkPredictor]:
     """The run's model, with the search and in the precision that the options ask for."""
-    from kgflat.api import load
-
     _import_predictor(options)
     model = load(options.run, options.device)
     _set_search(model, options)
@@ -194,10 +183,7 @@ def _answering(options: Namespace) -> Iterator["LinkPredictor"]:
         yield model
 
 
-def _set_search(model: "LinkPredictor", options: Namespace) -> None:
-    from kgflat.models import Seq2SeqPredictor
-    from kgflat.search import Search
-
+def _set_search(model: LinkPredictor, options: Namespace) -> None:
     given = {f.name: value for f in fields(Search) if (value := vars(options).get(f.name)) is not None}
     if given:
         if not isinstance(model, Seq2SeqPredictor):

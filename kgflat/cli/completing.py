@@ -1,15 +1,13 @@
 """Answers facts that lack a head, a relation, a tail or nothing, as the rows of one table."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tqdm import tqdm
 
 from kgflat.errors import KGFlatError
 from kgflat.graph import Graph
-
-if TYPE_CHECKING:
-    from kgflat.models import LinkPredictor
+lazy from kgflat.models import LinkPredictor
 
 _QUERIES_AT_ONCE = 256
 
@@ -30,7 +28,7 @@ class Query(NamedTuple):
             )
         return blank[0] if blank else "fact"
 
-    def in_ids(self, graph: Graph) -> "Query":
+    def in_ids(self, graph: Graph) -> Query:
         """The same query, checked."""
         asked, tick = self.asked, graph.tick(self.time)
         return Query(
@@ -59,7 +57,7 @@ def is_exact(results: Sequence[object]) -> bool:
     return getattr(results, "exact", True)
 
 
-def complete(model: "LinkPredictor", queries: Sequence[Query], settings: Settings) -> Iterator[list[object]]:
+def complete(model: LinkPredictor, queries: Sequence[Query], settings: Settings) -> Iterator[list[object]]:
     """The rows for queries in ids, in their order. Queries are numbered from 1."""
     graph = model.graph
     with tqdm(desc="Answering", total=len(queries), unit=" queries", leave=False, delay=1) as bar:
@@ -82,7 +80,7 @@ def complete(model: "LinkPredictor", queries: Sequence[Query], settings: Setting
 
 
 def _answers(
-    model: "LinkPredictor", queries: Sequence[Query], settings: Settings
+    model: LinkPredictor, queries: Sequence[Query], settings: Settings
 ) -> list[list[tuple[str, float, bool, bool]]]:
     """For each query, the id, score, `known` and `exact` of its answers."""
     k, candidates, include_known = settings

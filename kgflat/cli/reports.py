@@ -3,12 +3,10 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kgflat.tables import align, printable
-
-if TYPE_CHECKING:
-    from kgflat.models import Prediction, RelationPrediction, Suggestion
+lazy from kgflat.models import Prediction, RelationPrediction, Suggestion
 
 _FIGURES = {"mrr": "MRR", "hits@1": "Hits@1", "hits@3": "Hits@3", "hits@10": "Hits@10"}
 
@@ -53,7 +51,7 @@ def evaluation(report: dict[str, Any], by_relation: bool) -> str:
     return "\n".join([*align(rows), "", *notes])
 
 
-def predictions(query: Sequence[str | None], answers: Sequence["Prediction | RelationPrediction"]) -> str:
+def predictions(query: Sequence[str | None], answers: Sequence[Prediction | RelationPrediction]) -> str:
     rows = [["Probability", "Score", "", "Answer"]]
     for id_, name, log_probability, known in answers:
         rows.append(
@@ -74,7 +72,7 @@ def completions(records: Sequence[dict[str, Any]]) -> str:
     return "\n".join(align(rows))
 
 
-def suggestions(facts: Sequence["Suggestion"]) -> str:
+def suggestions(facts: Sequence[Suggestion]) -> str:
     rows = [["Score", "Fact"]]
     for fact in facts:
         head, tail = _label(fact.head, fact.head_name), _label(fact.tail, fact.tail_name)

@@ -73,7 +73,7 @@ class Edges(nn.Module):
             self.duration = int(tick.max()) - int(tick.min()) if len(tick) else 0
             self.by_source, self.overall = Chronicle(source, tick), Chronicle(0 * source, tick)
 
-    def of_other_facts(self, facts: np.ndarray) -> "Edges":
+    def of_other_facts(self, facts: np.ndarray) -> Edges:
         """The edges of other facts about the same entities and relations."""
         return Edges(facts, self.entities, self.relations // 2, self.temporal).to(self.target.device)
 
@@ -108,7 +108,7 @@ class Edges(nn.Module):
                 torch.where(before, high, middle),
             )
         found = (self.source[low], self.relation[low], self.target[low], self.tick[low])
-        if not all(map(torch.equal, found, (entity, relation, target, tick))):
+        if not all(map(torch.equal, found, (entity, relation, target, tick), strict=True)):
             raise ValueError("only a training fact can be hidden")
         return low
 
@@ -120,7 +120,7 @@ class Span(NamedTuple):
     start: Tensor
     size: Tensor  # hidden edges left out
 
-    def take(self, index: Tensor) -> "Span":
+    def take(self, index: Tensor) -> Span:
         return Span(*(pick(field, index) for field in self))
 
 

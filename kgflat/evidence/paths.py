@@ -24,7 +24,7 @@ class Reached(NamedTuple):
     entity: Tensor  # [pairs]
     features: Tensor  # [pairs, channels]
 
-    def logged(self) -> "Reached":
+    def logged(self) -> Reached:
         """With sums that grow with the degrees brought to a log scale."""
         return self._replace(features=self.features.log1p())
 

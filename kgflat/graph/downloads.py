@@ -6,6 +6,8 @@ import uuid
 from pathlib import Path
 
 import platformdirs
+lazy import pooch
+lazy from tqdm import tqdm
 
 from kgflat.errors import KGFlatError
 from kgflat.graph.benchmarks import BENCHMARKS, Benchmark, find_benchmark
@@ -51,9 +53,6 @@ def _complete(folder: Path, benchmark: Benchmark, missing: list[str]) -> None:
 
 def _fetch(url: str, path: Path, checksum: str) -> None:
     """`path` appears only once it is whole and verified, even if several processes fetch it."""
-    import pooch
-    from tqdm import tqdm
-
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     partial.touch()
     try:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
@@ -20,7 +20,7 @@ from kgflat.errors import KGFlatError
 from kgflat.graph.graph import SPLITS, Facts, Graph
 from kgflat.graph.queries import among, distinct, facts_of
 
-Task: TypeAlias = Literal["edit", "add"]
+type Task = Literal["edit", "add"]
 
 NO_ANSWER = -1
 _FORMAT_VERSION = 1
@@ -108,7 +108,7 @@ class EditSet:
         (folder / _METADATA_FILE).write_text(json.dumps(metadata, indent=2), encoding="utf-8")
 
     @classmethod
-    def read(cls, folder: str | PathLike[str], graph: Graph) -> "EditSet":
+    def read(cls, folder: str | PathLike[str], graph: Graph) -> EditSet:
         """The inverse of `save`."""
         folder = Path(folder)
         try:

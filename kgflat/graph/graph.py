@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,8 @@ from kgflat.tables import html_table
 
 SPLITS = ("train", "valid", "test")
 
-Facts: TypeAlias = NDArray[np.int64]  # [facts, 4]: head, relation, tail, tick
-TextField: TypeAlias = Literal["entity_names", "entity_descriptions", "relation_names"]
+type Facts = NDArray[np.int64]  # [facts, 4]: head, relation, tail, tick
+type TextField = Literal["entity_names", "entity_descriptions", "relation_names"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +52,7 @@ class Graph:
         if not len(self.train):
             raise KGFlatError(f"the graph {self.name!r} is empty: it has no training facts")
 
-    def __reduce__(self) -> tuple[type["Graph"], tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[type[Graph], tuple[Any, ...]]:
         """Copies go through the constructor, which keeps their arrays read-only."""
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol
 
 from kgflat.errors import KGFlatError
 from kgflat.graph.benchmarks import BENCHMARKS, find_benchmark
@@ -17,6 +17,10 @@ from kgflat.graph.graph import Graph, TextField
 from kgflat.graph.options import PartOptions, ReadOptions, set_option
 from kgflat.graph.storage import FACTS_FILE, read_saved_graph
 from kgflat.integrity import MANIFEST, require_whole_part
+lazy from kgflat.graph.flaws import tell_of_flaws
+lazy from kgflat.graph.readers import files, kgs2s, memory
+lazy from kgflat.graph.readers.files import read_file, with_side_file
+lazy from kgflat.graph.splitting import split_graph
 
 logger = logging.getLogger(__name__)
 
@@ -35,9 +39,9 @@ class TriplesFactory(Protocol):
     def mapped_triples(self) -> Any: ...
 
 
-GraphSource: TypeAlias = Graph | str | os.PathLike[str] | DataFrame | TriplesFactory | Iterable[Sequence[Any]]
+type GraphSource = Graph | str | os.PathLike[str] | DataFrame | TriplesFactory | Iterable[Sequence[Any]]
 # A graph that was read before or is built in; a user's own splits; or a user's facts in one piece.
-_Origin: TypeAlias = Literal["known", "splits", "whole"]
+type _Origin = Literal["known", "splits", "whole"]
 
 _WORLD = Path(__file__).parent / "world"
 _GRAPH_IN_RUN = Path("model", "graph")
@@ -68,12 +72,8 @@ def load_graph(source: GraphSource, **options: Any) -> Graph:
             set_option("split", "hash"),
         )
     if kind:
-        from kgflat.graph.splitting import split_graph
-
         graph = split_graph(graph, kind, settings)
     if origin != "known":
-        from kgflat.graph.flaws import tell_of_flaws
-
         tell_of_flaws(graph, may_leak=not kind)
     return graph
 
@@ -95,8 +95,6 @@ def _read(source: GraphSource, options: ReadOptions) -> tuple[Graph, _Origin]:
         return _read_folder(folder, ReadOptions())[0], "known"
     if isinstance(source, str | os.PathLike):
         return _read_path(os.fspath(source), options)
-    from kgflat.graph.readers import memory
-
     if memory.is_pykeen_dataset(source):
         return memory.read_pykeen_dataset(source, options), "splits"
     return memory.read_object(source, options), "whole"
@@ -118,8 +116,6 @@ def _read_path(given: str, options: ReadOptions) -> tuple[Graph, _Origin]:
         if given and path.is_dir():
             return _read_folder(path, options)
         if given and path.exists():
-            from kgflat.graph.readers.files import read_file
-
             return read_file(path, options), "whole"
     except OSError as error:
         raise KGFlatError(f"cannot read {given!r}: {error.strerror}") from error
@@ -133,8 +129,6 @@ def _read_folder(folder: Path, options: ReadOptions) -> tuple[Graph, _Origin]:
             if (saved.parent / MANIFEST).exists():
                 require_whole_part(saved.parent, saved.name)
             return read_saved_graph(saved), "known"
-    from kgflat.graph.readers import files, kgs2s
-
     # Resolved only when it must be, so that a link keeps its own name.
     name = folder.resolve().name if folder.name in ("", "..") else folder.name
     read = kgs2s.read_kgs2s if (folder / kgs2s.TRAIN_FILE).exists() else files.read_folder
@@ -157,7 +151,5 @@ def _with_side_files(graph: Graph, options: ReadOptions) -> Graph:
     }
     for field, file in files.items():
         if file is not None:
-            from kgflat.graph.readers.files import with_side_file
-
             graph = with_side_file(graph, field, _path(os.fspath(file)), options)
     return graph

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import marisa_trie
+lazy from rapidfuzz import fuzz, process, utils
 
 from kgflat.errors import KGFlatError
 
@@ -48,8 +49,6 @@ class Lookup:
         return marisa_trie.RecordTrie("<I", records)
 
     def _suggestions(self, text: str) -> str:
-        from rapidfuzz import fuzz, process, utils
-
         choices = list(dict.fromkeys([*self._names, *self._ids]))
         scored = process.extract(
             text,

@@ -79,7 +79,7 @@ class ReadOptions:
             raise KGFlatError(f"columns must list head, relation, tail and maybe time, not {self.columns!r}")
 
     @classmethod
-    def of(cls, given: dict[str, Any]) -> "ReadOptions":
+    def of(cls, given: dict[str, Any]) -> ReadOptions:
         known = [field.name for field in fields(cls)]
         if unknown := given.keys() - known:
             raise KGFlatError(f"unknown reading option {min(unknown)!r}; choose from {', '.join(known)}")

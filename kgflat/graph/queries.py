@@ -143,7 +143,7 @@ class Examples:
     source_rows: np.ndarray  # [examples]: where each stood in the rows given to `group`
 
     @classmethod
-    def group(cls, rows: np.ndarray, max_answers: int | None = None) -> "Examples":
+    def group(cls, rows: np.ndarray, max_answers: int | None = None) -> Examples:
         """Group rows `[examples, 4]`. A query with more than `max_answers` answers is repeated."""
         order, starts = _sorted(rows[:, :3])
         # A query's answers keep their order. Two quick sorts take far less than one stable sort.
@@ -155,7 +155,7 @@ class Examples:
         return cls(rows[order[starts], :3], offsets, rows[order, 3], order)
 
     @classmethod
-    def singly(cls, rows: np.ndarray) -> "Examples":
+    def singly(cls, rows: np.ndarray) -> Examples:
         """Rows `[examples, 4]` in their order, each as a query of its own."""
         return cls(rows[:, :3].copy(), np.arange(len(rows) + 1), rows[:, 3].copy(), np.arange(len(rows)))
 
@@ -167,7 +167,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.answers)
 
-    def take(self, queries: np.ndarray | Sequence[int]) -> "Examples":
+    def take(self, queries: np.ndarray | Sequence[int]) -> Examples:
         """The queries at these indices, with their answers."""
         queries = np.asarray(queries)
         counts = self.offsets[queries + 1] - self.offsets[queries]
@@ -175,7 +175,7 @@ class Examples:
         offsets = np.append(0, counts.cumsum())
         return Examples(self.queries[queries], offsets, self.answers[kept], self.source_rows[kept])
 
-    def batches(self, size: int) -> Iterator["Examples"]:
+    def batches(self, size: int) -> Iterator[Examples]:
         """Consecutive parts of at most `size` queries."""
         for start in range(0, len(self.queries), size):
             yield self.take(np.arange(start, min(start + size, len(self.queries))))
@@ -205,7 +205,7 @@ class AnswerIndex:
         # Examples, and whether they hold. The last layer wins.
         self._layers = [(distinct(examples_of(facts)), True)]
 
-    def revised(self, entities: int, added: np.ndarray, removed: np.ndarray) -> "AnswerIndex":
+    def revised(self, entities: int, added: np.ndarray, removed: np.ndarray) -> AnswerIndex:
         """The index after a few facts have changed, without sorting the others again."""
         other = AnswerIndex(added, entities)
         other._layers = [*self._layers, *other._layers, (distinct(examples_of(removed)), False)]

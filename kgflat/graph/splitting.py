@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -17,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 MIN_FACTS = 100
 _TRAIN, _VALID, _TEST = range(3)
-_Hashes: TypeAlias = NDArray[np.uint64]
+type _Hashes = NDArray[np.uint64]
 
 
 def split_graph(graph: Graph, kind: str, options: ReadOptions) -> Graph:

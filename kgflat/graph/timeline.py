@@ -4,16 +4,15 @@ import datetime
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kgflat.errors import KGFlatError
 
-Time: TypeAlias = str | int | datetime.date
-TimeForm: TypeAlias = Literal["integer", "date", "month-day"]
-_Numbers = TypeVar("_Numbers", int, NDArray[np.int64])
+type Time = str | int | datetime.date
+type TimeForm = Literal["integer", "date", "month-day"]
 
 _ICEWS14_YEAR = 2014
 # Spelled out because strptime and calendar follow the locale.
@@ -43,7 +42,7 @@ class Timeline:
     undated: int | None = None  # the tick of the facts that have no time, which is written as ""
 
     @classmethod
-    def for_time(cls, time: Time) -> "Timeline":
+    def for_time(cls, time: Time) -> Timeline:
         """The timeline of a graph whose times are written like this one. Any other spelling is a date's."""
         for form in _EXAMPLES:
             with suppress(KGFlatError):
@@ -52,10 +51,10 @@ class Timeline:
                 return timeline
         return cls("date")
 
-    def tick_at(self, moment: _Numbers) -> _Numbers:
+    def tick_at[Numbers: (int, NDArray[np.int64])](self, moment: Numbers) -> Numbers:
         return moment if self.undated is None else moment - (moment <= self.undated)
 
-    def moment_of(self, tick: _Numbers) -> _Numbers:
+    def moment_of[Numbers: (int, NDArray[np.int64])](self, tick: Numbers) -> Numbers:
         return tick if self.undated is None else tick + (tick < self.undated)
 
     def parse(self, value: Time) -> int:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from threading import RLock
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import safetensors.torch
@@ -42,7 +42,7 @@ _MEMOS = Scoped[dict[Hashable, Memo]]("memos")
 _PATCHING = RLock()  # a patch swaps weights that all threads read
 
 # The last is a table that is consulted in place of the slots.
-Change: TypeAlias = ExtraFFN | Patch | Callable[[np.ndarray], Fired | None]
+type Change = ExtraFFN | Patch | Callable[[np.ndarray], Fired | None]
 
 
 class EditablePredictor(LinkPredictor):

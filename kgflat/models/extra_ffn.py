@@ -47,7 +47,7 @@ class ExtraFFN(NamedTuple):
             return pair_logits(self(states), vectors, state, output)
         return pair_logits(self.activations(states), effects, state, output)
 
-    def joined(self, other: "ExtraFFN") -> "ExtraFFN":
+    def joined(self, other: ExtraFFN) -> ExtraFFN:
         """With the units of another, whose keys lie in the same space."""
         keys, bias, values = map(torch.cat, zip(self[:3], other[:3], strict=True))
         return self._replace(keys=keys, bias=bias, values=values)
@@ -59,5 +59,5 @@ class ExtraFFN(NamedTuple):
     def tensors(self) -> dict[str, Tensor]:
         return {name: part.detach().contiguous() for name, part in self._asdict().items() if part is not None}
 
-    def to(self, device: torch.device) -> "ExtraFFN":
+    def to(self, device: torch.device) -> ExtraFFN:
         return ExtraFFN(**{name: part.to(device) for name, part in self.tensors().items()})

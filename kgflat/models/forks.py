@@ -33,13 +33,13 @@ class Forks(NamedTuple):
         fork = torch.searchsorted((self.query << 32) + self.first, (query << 32) + branch, right=True) - 1
         return fork, pick(self.starts() - self.first, fork) + branch
 
-    def take(self, forks: Tensor) -> "Forks":
+    def take(self, forks: Tensor) -> Forks:
         fork, place = spread(pick(self.size, forks))
         items = pick(pick(self.starts(), forks), fork) + place
         return Forks(*(pick(field, items if field is self.log_probs else forks) for field in self))
 
     @staticmethod
-    def join(parts: Sequence["Forks"]) -> "Forks":
+    def join(parts: Sequence[Forks]) -> Forks:
         """One batch out of several, whose queries keep their numbers."""
         return Forks(*(torch.cat(fields) for fields in zip(*parts, strict=True)))
 

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pickle import UnpicklingError
 
 from safetensors import SafetensorError
+lazy from transformers import AutoConfig
+lazy from transformers.utils import logging
 
 from kgflat.errors import KGFlatError, first_line
 
@@ -15,8 +17,6 @@ _FAMILIES = {"seq2seq": ("t5", "mt5"), "masked": ("bert", "distilbert")}
 @contextmanager
 def loading(what: str) -> Iterator[None]:
     """Report a failure in one line, and drop warnings about tied or unused weights, which callers check."""
-    from transformers.utils import logging
-
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:
@@ -31,8 +31,6 @@ def loading(what: str) -> Iterator[None]:
 
 def require_family(name: str, predictor: str) -> None:
     """Refuse a backbone that this predictor does not take, and name the predictor that does."""
-    from transformers import AutoConfig
-
     kind = AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
     fitting = next((key for key, kinds in _FAMILIES.items() if kind in kinds), None)
     if fitting is None:

@@ -34,7 +34,7 @@ class Features(NamedTuple):
     counts: Tensor  # [2 * wordings]
 
     @classmethod
-    def of(cls, wordings: Sequence[Wording]) -> "Features":
+    def of(cls, wordings: Sequence[Wording]) -> Features:
         bags: list[list[str]] = []
         for name, description in wordings:
             framed = f"\t{_folded(name[:_NAME_CHARACTERS])}\n"

@@ -1,14 +1,13 @@
 """Keeps what a frozen model computed, for work that asks the same queries again and again."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from torch import Tensor
 
 _MOST_BYTES = 2**30
 
-Item: TypeAlias = tuple[Tensor, ...]
+type Item = tuple[Tensor, ...]
 
 
 class Memo:

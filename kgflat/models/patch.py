@@ -43,7 +43,7 @@ class Patch(NamedTuple):
     def is_within(self, module: str) -> bool:
         return all(name.startswith(f"{module}.") for name in (*self.weights, *self.adapters))
 
-    def to(self, device: torch.device) -> "Patch":
+    def to(self, device: torch.device) -> Patch:
         weights = {name: weight.detach().to(device) for name, weight in self.weights.items()}
         return Patch(weights, {name: ffn.to(device) for name, ffn in self.adapters.items()})
 
@@ -56,7 +56,7 @@ class Patch(NamedTuple):
         return {name: weight.contiguous() for name, weight in self.weights.items()} | dict(parts)
 
     @classmethod
-    def of_tensors(cls, tensors: Mapping[str, Tensor]) -> "Patch":
+    def of_tensors(cls, tensors: Mapping[str, Tensor]) -> Patch:
         """The inverse of `tensors`."""
         adapters: dict[str, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():

@@ -24,6 +24,7 @@ from kgflat.models.results import Prediction, RelationPrediction, Results, Sugge
 from kgflat.models.revision import no_facts, rescue_log
 from kgflat.plugins import import_class
 from kgflat.precision import Precision
+lazy from kgflat.models.missing_facts import rank_relations, suggest
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class LinkPredictor(nn.Module, ABC):
     under that key, and loads wherever the class has been defined.
     """
 
-    registry: ClassVar[dict[str, type["LinkPredictor"]]] = {}
+    registry: ClassVar[dict[str, type[LinkPredictor]]] = {}
     key: ClassVar[str]
 
     def __init_subclass__(cls, key: str | None = None, **kwargs: Any) -> None:
@@ -61,7 +62,7 @@ class LinkPredictor(nn.Module, ABC):
         self.provenance: dict[str, Any] = {}  # how it was trained: config, seed and library versions
 
     @staticmethod
-    def imported(class_path: str) -> type["LinkPredictor"]:
+    def imported(class_path: str) -> type[LinkPredictor]:
         """A run names its class only by a key, so a user's own must be imported before the run is opened."""
         return import_class(class_path, LinkPredictor)  # type: ignore[type-abstract]
 
@@ -278,8 +279,6 @@ class LinkPredictor(nn.Module, ABC):
         self, pairs: Iterable[Sequence[Any]], *, k: int = 10, include_known: bool = True
     ) -> list[list[RelationPrediction]]:
         """`predict_relations` for each (head, tail) or (head, tail, time)."""
-        from kgflat.models.missing_facts import rank_relations  # which needs this class
-
         return rank_relations(self, pairs, k, include_known)
 
     def suggest(
@@ -303,8 +302,6 @@ class LinkPredictor(nn.Module, ABC):
             max_queries: How many queries to search, of those likeliest to lack an answer. By default 5,000,
                 and fewer on a large graph or where the network runs.
         """
-        from kgflat.models.missing_facts import suggest
-
         with self.packed():
             return suggest(self, k, entities, relations, time, max_queries, progress)
 
@@ -340,7 +337,7 @@ class LinkPredictor(nn.Module, ABC):
         return digest.hexdigest()
 
     @staticmethod
-    def load(run: str | PathLike[str]) -> "LinkPredictor":
+    def load(run: str | PathLike[str]) -> LinkPredictor:
         """Open a run, on the CPU."""
         with runs.open_run(Path(run).expanduser()) as stored:
             if stored.key not in LinkPredictor.registry:

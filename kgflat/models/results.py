@@ -1,7 +1,7 @@
 """What a model's answers look like to its user."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from kgflat.tables import html_table
 
@@ -38,10 +38,7 @@ class Suggestion(NamedTuple):
     score: float  # higher is likelier, whatever the relation; it is no calibrated probability
 
 
-Result = TypeVar("Result", bound=Prediction | RelationPrediction | Suggestion)
-
-
-class Results(list[Result]):
+class Results[Result: Prediction | RelationPrediction | Suggestion](list[Result]):
     """A list that a notebook shows as a table."""
 
     def __init__(self, rows: Iterable[Result] = (), exact: bool = True) -> None:

@@ -52,7 +52,7 @@ class Revision:
     last_id: int = 0  # of the latest edit, even if it was undone
     stamp: str = field(default_factory=lambda: uuid4().hex)
 
-    def changed(self, **changes: Any) -> "Revision":
+    def changed(self, **changes: Any) -> Revision:
         return replace(self, **changes, stamp=uuid4().hex)
 
     def grow(self, graph: Graph) -> Graph:
@@ -85,7 +85,7 @@ class Revision:
         )
 
     @classmethod
-    def read(cls, folder: Path, known: "Revision | None" = None) -> "Revision | None":
+    def read(cls, folder: Path, known: Revision | None = None) -> Revision | None:
         """The revision in a model's folder, if it has one. `known` spares reading one that is unchanged."""
         if not (folder / FILE).exists():
             return None

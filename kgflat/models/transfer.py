@@ -63,8 +63,8 @@ def _backbone(predictor: LinkPredictor) -> tuple[Any, str]:
 def _copy_rows(source: torch.Tensor, items: int, table: torch.Tensor, origins: np.ndarray) -> None:
     """`origins` gives the place of each of the table's items among the source's, or -1."""
     if source.numel() and table.numel():
-        kept = np.flatnonzero(origins >= 0)
-        table.view(len(origins), -1)[kept] = source.reshape(items, -1)[origins[kept]]
+        places = torch.from_numpy(origins)
+        table.view(len(places), -1)[places >= 0] = source.reshape(items, -1)[places[places >= 0]]
 
 
 def _align_text_vectors(

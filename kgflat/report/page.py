@@ -12,6 +12,7 @@ from kgflat.extras import require_extra
 from kgflat.files import replace_file
 from kgflat.report import ranking, stored
 from kgflat.tables import printable
+lazy from kgflat.report import pictures
 
 USUAL_LIMIT = 5000
 
@@ -34,8 +35,6 @@ def write_report(
         limit: Rank a random sample of this many queries, drawn with `seed`. None ranks them all.
     """
     require_extra("plots")
-    from kgflat.report import pictures
-
     folder = Path(run).expanduser()
     model = load(folder, device)
     path = folder / "report.html" if out is None else Path(out).expanduser()

@@ -6,14 +6,14 @@ import math
 import re
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from safetensors import safe_open
 
 from kgflat.models import LinkPredictor, runs
 from kgflat.models.editable import EditablePredictor
 
-Curves: TypeAlias = dict[str, dict[int, float]]  # by metric, then by step
+type Curves = dict[str, dict[int, float]]  # by metric, then by step
 
 _EDITING_FIGURES = {
     "succ@1": "Succ@1",

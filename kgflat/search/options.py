@@ -1,12 +1,12 @@
 """How to search."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 from kgflat.errors import KGFlatError, require_range
 from kgflat.sizes import is_large
 
-Method: TypeAlias = Literal["exact", "beam", "sample"]
+type Method = Literal["exact", "beam", "sample"]
 
 NODES_PER_RESULT = 10  # generous: what exact search opens for each entity that it must find
 _LARGE_GRAPH_NODES = 4000
@@ -35,8 +35,8 @@ class Search:
     node_budget: int | None = None
 
     def __post_init__(self) -> None:
-        if self.method not in get_args(Method):
-            raise KGFlatError(f"unknown search {self.method!r}; choose from {', '.join(get_args(Method))}")
+        if self.method not in (methods := get_args(Method.__value__)):
+            raise KGFlatError(f"unknown search {self.method!r}; choose from {', '.join(methods)}")
         if self.beams < 1:
             raise KGFlatError(f"beams must be at least 1, not {self.beams}")
         require_range(1, None, node_budget=self.node_budget)

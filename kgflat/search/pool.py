@@ -44,7 +44,7 @@ class Pool:
         index = (starts[:, None] + columns).masked_fill(keys == LOWEST_KEY, -1)
         return torch.nn.functional.pad(index, (0, k - index.shape[1]), value=-1)
 
-    def opened(self, chosen: Tensor, waiting: Tensor | None = None, freely: bool = False) -> "Pool | None":
+    def opened(self, chosen: Tensor, waiting: Tensor | None = None, freely: bool = False) -> Pool | None:
         """The pool after a round, or None if it would open nothing.
 
         Args:

@@ -24,15 +24,15 @@ class Nodes(NamedTuple):
     parent: Tensor  # this field and the next are the step function's own, and a search only carries them
     carried: Tensor
 
-    def take(self, index: Tensor) -> "Nodes":
+    def take(self, index: Tensor) -> Nodes:
         return Nodes(*(pick(field, index) for field in self))
 
-    def where(self, mask: Tensor) -> "Nodes":
+    def where(self, mask: Tensor) -> Nodes:
         """This waits for the device, so it has no place within a round."""
         return self.take(mask.nonzero()[:, 0])
 
     @staticmethod
-    def merge(parts: Sequence["Nodes"]) -> "Nodes":
+    def merge(parts: Sequence[Nodes]) -> Nodes:
         """Join parts, sorted by query."""
         joined = Nodes(*(torch.cat(fields) for fields in zip(*parts, strict=True)))
         return joined.take(joined.query.argsort(stable=True))

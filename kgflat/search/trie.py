@@ -42,7 +42,7 @@ class Trie(nn.Module):
         return {"codes": _stored(self.codes), **dict(self.named_buffers())}
 
     @classmethod
-    def of(cls, codes: Iterable[Sequence[int]], cut: bool = False) -> "Trie":
+    def of(cls, codes: Iterable[Sequence[int]], cut: bool = False) -> Trie:
         """Build from each entity's code, of which none may equal another or be a prefix of one.
 
         With `cut`, codes lose every token after the first that has no sibling. Such a token is certain
@@ -58,7 +58,7 @@ class Trie(nn.Module):
         return cls({"codes": _stored(stored), **_flatten(tokens, order)})
 
     @classmethod
-    def from_bytes(cls, stored: bytes) -> "Trie":
+    def from_bytes(cls, stored: bytes) -> Trie:
         """The inverse of `trie.codes.tobytes()`."""
         codes = marisa_trie.RecordTrie(_ENTITY_FORMAT).frombytes(stored)
         keys = [""] * len(codes)
@@ -66,7 +66,7 @@ class Trie(nn.Module):
             keys[entity] = key
         return cls({"codes": _stored(codes), **_flatten(*_sorted(keys))})
 
-    def extended(self, tokens: Tensor) -> "Trie":
+    def extended(self, tokens: Tensor) -> Trie:
         """With a further entity for each of these tokens, as a child of the root. No other code changes.
 
         The tokens ascend from above all others. `codes` does not hold them.
@@ -189,7 +189,7 @@ def _flatten(tokens: np.ndarray, order: np.ndarray) -> dict[str, Tensor]:
     entity = np.full(nodes, -1)
     entity[sorted_paths.max(axis=1)] = order
     arrays = {
-        "token": np.append(-1, tokens[start, level]),
+        "token": np.concatenate([[-1], tokens[start, level]]),
         "depth": np.append(0, level + 1),
         "child_offsets": 1 + sorted_paths[start, level].searchsorted(np.arange(nodes + 1)),
         "start": np.append(0, start),

@@ -18,7 +18,7 @@ def read_record(path: Path, key: str) -> Record | None:
     try:
         record = json.loads(path.read_bytes())
         version = record["format_version"]
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         return None
     if version != FORMAT_VERSION:
         raise KGFlatError(f"{path} has format version {version}, and this kgflat reads {FORMAT_VERSION}")

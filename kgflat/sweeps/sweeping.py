@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kgflat.errors import KGFlatError
 from kgflat.files import replace_file
@@ -15,9 +14,8 @@ from kgflat.sweeps.results import Row, status
 from kgflat.sweeps.runner import Runner
 from kgflat.sweeps.trials import Trial, digest
 from kgflat.tables import printable
-
-if TYPE_CHECKING:
-    from kgflat.sweeps.tracking import Tracker
+lazy from kgflat.sweeps import tracking
+lazy from kgflat.sweeps.tracking import Tracker
 
 
 class Sweeper:
@@ -26,8 +24,6 @@ class Sweeper:
         self._for_agent = sweep.wandb is not None and bool(os.environ.get("WANDB_SWEEP_ID"))
         self._tracker: Tracker | None = None
         if sweep.wandb is not None:
-            from kgflat.sweeps import tracking
-
             self._tracker = tracking.Tracker(sweep.wandb, name, out, self._for_agent)
 
     def run(self, trials: Sequence[Trial]) -> int:

@@ -46,7 +46,7 @@ class QueryLayout:
         entities = len(self._graph.entities)
         return torch.repeat_interleave(self.lengths[entities:]), self.ids[self._starts[entities] :]
 
-    def grown(self, graph: Graph, entities: list[list[int]], relations: list[list[int]]) -> "QueryLayout":
+    def grown(self, graph: Graph, entities: list[list[int]], relations: list[list[int]]) -> QueryLayout:
         """For a graph that appends the entities and relations with these spans."""
         count = len(self._graph.entities)
         cut, (entity_ids, entity_lengths) = self._starts[count], pack(entities)
@@ -55,7 +55,7 @@ class QueryLayout:
         lengths = torch.cat([self.lengths[:count], entity_lengths, self.lengths[count:], relation_lengths])
         return QueryLayout(graph, self._tokenizer, ids, lengths, self._prompts)
 
-    def reworded(self, spans: Mapping[int, list[int]]) -> "QueryLayout":
+    def reworded(self, spans: Mapping[int, list[int]]) -> QueryLayout:
         """A layout that reads these entities by other spans. Namesakes keep the marks that part them."""
         entities, other = torch.tensor(list(spans)), copy(self)
         own = (self.ids[self._starts[entity] :][: self.lengths[entity]].tolist() for entity in spans)

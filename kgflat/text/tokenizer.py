@@ -32,7 +32,7 @@ class TextTokenizer:
         self._open, self._close = self.encode(["["], 4)[0], self.encode(["]"], 4)[0][-1:]
 
     @classmethod
-    def adapt(cls, pretrained: Tokenizer) -> "TextTokenizer":
+    def adapt(cls, pretrained: Tokenizer) -> TextTokenizer:
         """Keep the ids of a pretrained tokenizer, and append a token for each byte."""
         definition = json.loads(pretrained.to_str())
         model = definition["model"]

@@ -24,7 +24,7 @@ def seconds_of(duration: str | timedelta | dict[str, int] | None) -> float | Non
             length = timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
         else:
             length = timedelta(**duration) if isinstance(duration, dict) else duration
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise KGFlatError(f"max_time must be DD:HH:MM:SS, such as 00:00:10:00, not {duration!r}") from None
     if length <= timedelta(0):
         raise KGFlatError(f"max_time must be positive, not {duration!r}")

@@ -29,7 +29,7 @@ class Checkpoint:
     @classmethod
     def of(
         cls, state: dict[str, Any], model: nn.Module, optimizer: torch.optim.Optimizer | None
-    ) -> "Checkpoint":
+    ) -> Checkpoint:
         tensors = model.state_dict(prefix="weights/")
         if optimizer is not None:
             state = state | {"rates": [group["lr"] for group in optimizer.param_groups]}
@@ -67,7 +67,7 @@ class Checkpoint:
             safetensors.torch.save_file(tensors, staged, metadata)
 
     @classmethod
-    def read(cls, run: Path) -> "Checkpoint | None":
+    def read(cls, run: Path) -> Checkpoint | None:
         path = _path(run)
         if path not in list(plain_files(path.parent)):
             return None

@@ -75,7 +75,7 @@ class Supervisor(pl.Callback):
     def resumes_network(self) -> bool:
         return self._resumed is not None and self._resumed.state["stage"] == _NETWORK
 
-    def stage(self, title: str, steps: int, share: float) -> "SupervisedStage":
+    def stage(self, title: str, steps: int, share: float) -> SupervisedStage:
         """One of the stages before the network's, which may take this share of the time that is left."""
         seconds, first_step, resumed = share * self.budget.seconds_left(), 0, None
         if self._resumed is not None and self._resumed.state["stage"] != title:

@@ -55,7 +55,7 @@ FILES = {
     "semicolons.CSV": table([HEADER, *FACTS], delimiter=";"),
     "bars.txt": table(FACTS, delimiter="|"),
     "spaces.txt": table(FACTS, delimiter=" "),
-    "excel.csv": "\ufeffsep=;\r\n" + table(FACTS, delimiter=";", lineterminator=";;\r\n") + ";;;;\r\n",
+    "excel.csv": "\ufeffsep=;\r\n" + table(FACTS, delimiter=";").replace("\n", ";;\r\n") + ";;;;\r\n",
     "old mac.csv": CSV.replace("\n", "\r"),
     "accents apart.csv": CSV.replace("ã", "a\u0303"),
     "padded.csv": table([HEADER, *FACTS], quoting=csv.QUOTE_ALL).replace('","', '", "'),

@@ -29,11 +29,11 @@ class Vocabulary:
     expected: str  # completes "'x' is not ..." for a key that is unknown
 
     @classmethod
-    def listed(cls, ids: pl.Series, keys: pl.Series, expected: str) -> "Vocabulary":
+    def listed(cls, ids: pl.Series, keys: pl.Series, expected: str) -> Vocabulary:
         return cls(ids, keys, np.arange(len(ids)), expected)
 
     @classmethod
-    def of_facts(cls, tables: Iterable[Table], columns: Collection[int]) -> "Vocabulary":
+    def of_facts(cls, tables: Iterable[Table], columns: Collection[int]) -> Vocabulary:
         """Sorted by id, so that numbering depends neither on row order nor on a fact's split."""
         found = [table.columns[column].unique().alias("") for table in tables for column in columns]
         keys = pl.concat([pl.Series(dtype=pl.String), *found]).unique().sort()

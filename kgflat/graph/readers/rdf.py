@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import polars as pl
+lazy import pyoxigraph as rdf
 
 from kgflat.errors import KGFlatError, first_line
 from kgflat.graph.graph import Graph, TextField
@@ -46,8 +47,6 @@ class RdfReader:
         self._place = ""
 
     def facts(self, path: Path, is_turtle: bool) -> Table:
-        import pyoxigraph as rdf
-
         columns: tuple[list[str], ...] = ([], [], [])
         skipped: Counter[str] = Counter()
         shared: dict[str, str] = {}  # one string for each IRI

@@ -1,23 +1,20 @@
 """Columns of text that remember which line each row came from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import polars as pl
 
 from kgflat.errors import KGFlatError
 from kgflat.graph.limits import LIMITS, require_within
 from kgflat.graph.readers.opening import checked_blocks
 
-if TYPE_CHECKING:  # every command imports this module, and few need polars
-    import polars as pl
-
 _EXCERPT_WIDTH = 80
+
+type _Column = pl.Series  # a dataclass evaluates its fields' types, and few commands need polars
 
 
 @dataclass(frozen=True)
@@ -28,16 +25,14 @@ class Table:
     """
 
     place: str
-    numbers: pl.Series
-    columns: Sequence[pl.Series]
+    numbers: _Column
+    columns: Sequence[_Column]
     labels: Sequence[str] | None = None  # where the format, or a header, names the columns
     names: Sequence[tuple[int, Table]] = ()  # of facts: a column, and the ids and names that stood beside it
 
     @classmethod
     def of(cls, place: str, columns: Sequence[pl.Series], labels: Sequence[str] | None = None) -> Table:
         """Numbers the rows from 0, as Python does."""
-        import polars as pl
-
         return cls(place, pl.int_range(len(columns[0]) if columns else 0, eager=True), columns, labels)
 
     def __len__(self) -> int:
@@ -143,8 +138,6 @@ def read_text(path: Path) -> str:
 
 def read_lines(path: Path, keep_blank: bool = False) -> Table:
     """A file's lines as one column."""
-    import polars as pl
-
     # Not splitlines(), which also breaks at characters that descriptions hold, such as U+2028.
     parts = [
         pl.Series(block.removesuffix("\n").split("\n"), dtype=pl.String) for block in checked_blocks(path)

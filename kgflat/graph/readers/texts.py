@@ -49,7 +49,7 @@ def mapping_table(text: str, place: str, known: Sequence[str]) -> Table | None:
     """The rows of a JSON object from ids to texts. None for any other text."""
     try:
         pairs = json.loads(text, object_pairs_hook=tuple, parse_float=str, parse_int=str)
-    except (json.JSONDecodeError, RecursionError):
+    except json.JSONDecodeError, RecursionError:
         return None
     if not isinstance(pairs, tuple) or _is_header([key for key, _ in pairs]):
         return None

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+lazy from dateutil import parser
 
 from kgflat.errors import KGFlatError
 from kgflat.graph.options import ReadOptions, set_option
@@ -125,8 +126,6 @@ class _Times:
         return None
 
     def _spelled_date(self, text: str, day_first: bool) -> int:
-        from dateutil import parser
-
         numeric, year_first = _YEAR_LAST.fullmatch(text), _YEAR_FIRST.fullmatch(text)
         month = numeric[1 + day_first] if numeric else year_first and year_first[1]
         with suppress(ValueError, OverflowError):

@@ -39,7 +39,7 @@ class Tokens(NamedTuple):
     ids: Tensor
 
     @classmethod
-    def pack(cls, lists: Sequence[Sequence[int]], device: torch.device) -> "Tokens":
+    def pack(cls, lists: Sequence[Sequence[int]], device: torch.device) -> Tokens:
         owner = np.repeat(np.arange(len(lists)), [len(tokens) for tokens in lists])
         ids = np.fromiter(chain.from_iterable(lists), dtype=np.int64)
         return cls(torch.as_tensor(owner, device=device), torch.as_tensor(ids, device=device))

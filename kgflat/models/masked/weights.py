@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+lazy from transformers import AutoConfig, AutoModel, AutoTokenizer, BertForMaskedLM
 
 from kgflat.errors import KGFlatError
 from kgflat.graph import Graph
@@ -37,8 +38,6 @@ class Checkpoint(NamedTuple):
 
 def read_backbone(name: str, dropout: float) -> tuple[Encoder, str]:
     """A pretrained encoder whose head changes nothing, and its tokenizer's definition."""
-    from transformers import AutoModel
-
     with loading(f"the backbone {name!r}"):
         require_family(name, "masked")
         bert = _read_model(AutoModel, name)
@@ -52,8 +51,6 @@ def read_backbone(name: str, dropout: float) -> tuple[Encoder, str]:
 
 def read_checkpoint(folder: Path, tokenizer_name: str | None, graph: Graph, dropout: float) -> Checkpoint:
     """A model whose vocabulary is BERT's, then this graph's entities, then its relations."""
-    from transformers import AutoConfig, BertForMaskedLM
-
     with loading(f"the checkpoint {folder}"):
         if not (folder / "config.json").is_file():
             raise KGFlatError("it is not a folder with a config.json")
@@ -100,8 +97,6 @@ def _read_model(kind: Any, name: str) -> Any:
 
 def _read_tokenizer(name: str) -> tuple[str, int]:
     """Its definition, and its size without any tokens that were appended to it."""
-    from transformers import AutoTokenizer
-
     tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise KGFlatError("its tokenizer is not BERT's WordPiece")

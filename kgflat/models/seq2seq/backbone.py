@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+lazy from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from kgflat.matmul import linear, padded
 from kgflat.models.attention import MASKED, mix
@@ -38,7 +39,7 @@ class Memory(NamedTuple):
     mask: Tensor  # [queries, 1, 1, positions], to add to attention scores
 
     @classmethod
-    def join(cls, states: Sequence[Tensor]) -> "Memory":
+    def join(cls, states: Sequence[Tensor]) -> Memory:
         """From each query's states `[tokens, width]`, all of them visible."""
         lengths = torch.tensor([len(own) for own in states], device=states[0].device)
         grid = Grid(*spread(lengths), len(states))
@@ -76,7 +77,7 @@ class Backbone(nn.Module):
     @classmethod
     def pretrained(
         cls, name: str, decoder_layers: int | None, dropout: float
-    ) -> tuple["Backbone", TextTokenizer]:
+    ) -> tuple[Backbone, TextTokenizer]:
         """Load a T5 and its tokenizer, and give the tokenizer's byte tokens rows of their own."""
         t5, tokenizer = _download(name)
         blocks = list(t5.decoder.block)
@@ -163,8 +164,6 @@ class Backbone(nn.Module):
 
 
 def _download(name: str) -> tuple[Any, TextTokenizer]:
-    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
-
     with loading(f"the backbone {name!r}"):
         require_family(name, "seq2seq")
         t5 = AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32)

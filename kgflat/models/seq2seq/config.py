@@ -70,7 +70,7 @@ class Seq2SeqConfig:
         if not self.search.constrained and self.objective != "vocabulary":
             raise KGFlatError("unconstrained search needs a model trained with the `vocabulary` objective")
 
-    def adapted_to(self, graph: Graph) -> "Seq2SeqConfig":
+    def adapted_to(self, graph: Graph) -> Seq2SeqConfig:
         """These settings with nothing left to a default that depends on the graph."""
         dense = 2 * len(distinct(graph.train)) >= _DENSE_DEGREE * len(graph.entities)
         defaults: dict[str, Any] = {

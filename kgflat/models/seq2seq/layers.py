@@ -6,7 +6,7 @@ Modules are named as in transformers' checkpoints, whose classes take longer to 
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,9 +15,9 @@ from torch.nn import functional as F
 from kgflat.errors import KGFlatError
 from kgflat.matmul import Linear, padded
 
-Architecture: TypeAlias = Mapping[str, Any]  # as in a T5's config.json
-AttendToSelf: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]  # from asking, keys and values
-AttendToMemory: TypeAlias = Callable[[Tensor], Tensor]
+type Architecture = Mapping[str, Any]  # as in a T5's config.json
+type AttendToSelf = Callable[[Tensor, Tensor, Tensor], Tensor]  # from asking, keys and values
+type AttendToMemory = Callable[[Tensor], Tensor]
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,

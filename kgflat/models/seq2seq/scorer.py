@@ -166,7 +166,7 @@ class Scorer:
             paths.fork_row, first, end - first, self._rest(log_probs, owner, count), states, log_probs
         )
 
-    def reweighted(self, network_weight: Tensor) -> "Scorer":
+    def reweighted(self, network_weight: Tensor) -> Scorer:
         """The same scorer, with another weight of the network beside the evidence."""
         assert self._prior is not None
         other = copy(self)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import torch
@@ -13,17 +12,15 @@ from kgflat.models.dense import dense_ranks, dense_top_k
 from kgflat.models.devices import roominess
 from kgflat.search import beam_ranks, beam_top_k, exact_ranks, exact_top_k
 from kgflat.search.options import NODES_PER_RESULT
-
-if TYPE_CHECKING:
-    from kgflat.models.seq2seq.predictor import Seq2SeqPredictor
+lazy from kgflat.models.seq2seq.predictor import Seq2SeqPredictor
 
 _CACHE_BYTES = 2**30  # of one batch's keys and values
 _RANKED_AT_ONCE = 4096  # answers, whose paths are all decoded
 
-Found: TypeAlias = tuple[Tensor, ...]  # each with a row for each result; the last marks those cut short
+type Found = tuple[Tensor, ...]  # each with a row for each result; the last marks those cut short
 
 
-def top_k(model: "Seq2SeqPredictor", queries: np.ndarray, allowed: Tensor, k: int) -> Found:
+def top_k(model: Seq2SeqPredictor, queries: np.ndarray, allowed: Tensor, k: int) -> Found:
     def at_once(scores: Tensor) -> Found:
         return *dense_top_k(scores, allowed, k, model.trie.places()), allowed.new_zeros(len(queries))
 
@@ -38,7 +35,7 @@ def top_k(model: "Seq2SeqPredictor", queries: np.ndarray, allowed: Tensor, k: in
     return _solve(model, queries, np.arange(len(queries)), k, at_once, search)
 
 
-def ranks(model: "Seq2SeqPredictor", examples: Examples, rivals: Tensor, cap: int | None) -> Found:
+def ranks(model: Seq2SeqPredictor, examples: Examples, rivals: Tensor, cap: int | None) -> Found:
     exact, owners = model.search.method == "exact", examples.owners
 
     def at_once(scores: Tensor) -> Found:
@@ -67,7 +64,7 @@ def ranks(model: "Seq2SeqPredictor", examples: Examples, rivals: Tensor, cap: in
     return _solve(model, examples.queries, owners, cap, at_once, search)
 
 
-def batch_size(model: "Seq2SeqPredictor", results: int | None) -> int:
+def batch_size(model: Seq2SeqPredictor, results: int | None) -> int:
     """How many queries' keys and values fit into the cache."""
     search = model.search
     if search.method == "sample" or not search.constrained:
@@ -84,7 +81,7 @@ def batch_size(model: "Seq2SeqPredictor", results: int | None) -> int:
 
 
 def _solve(
-    model: "Seq2SeqPredictor",
+    model: Seq2SeqPredictor,
     queries: np.ndarray,
     owners: np.ndarray,
     results: int | None,
@@ -105,11 +102,11 @@ def _solve(
     return found
 
 
-def _budget(model: "Seq2SeqPredictor", results: int | None) -> int | None:
+def _budget(model: Seq2SeqPredictor, results: int | None) -> int | None:
     return model.search.budget(len(model.trained_graph.entities), results)
 
 
-def _cached_nodes(model: "Seq2SeqPredictor") -> int:
+def _cached_nodes(model: Seq2SeqPredictor) -> int:
     node_bytes = (
         2 * 4 * len(model.backbone.decoder) * model.backbone.heads * model.backbone.architecture["d_kv"]
     )

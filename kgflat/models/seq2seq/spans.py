@@ -35,8 +35,8 @@ class Speller:
         texts = self._compact(descriptions)
         read = self._tokenizer.clip(self._readable(texts, self._read), self._read)
         if self._stand_ins is not None:
-            read = list(map(self._stand_ins.source, texts, map(len, read)))
-        return list(map(Wording, self._compact(names), read))
+            read = list(map(self._stand_ins.source, texts, map(len, read), strict=True))
+        return list(map(Wording, self._compact(names), read, strict=True))
 
     def _readable(self, texts: Sequence[str], limit: int) -> Sequence[str]:
         return texts if self._stand_ins is None else list(map(self._stand_ins, roughly(texts, limit)))
