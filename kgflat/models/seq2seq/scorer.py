@@ -63,7 +63,9 @@ class Scorer:
         self._log_new = torch.zeros(queries, device=trie.token.device)
         self._known = None if prior is None else prior.known
         if self._known is not None:
-            self._known_below = Subtotals(trie, self._known if wanted is None else self._known & wanted)
+            self._known_below = (
+                self._all_known_below if wanted is None else Subtotals(trie, self._known & wanted)
+            )
             self._log_share, self._log_new = log_shares(self._known)
 
     def roots(self) -> Nodes:
