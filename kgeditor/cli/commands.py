@@ -12,14 +12,13 @@ from kgeditor.edit_files import read_edits, write_edits
 from kgeditor.log import ARGUMENTS, Edit, as_edit
 from kgflat.cli.running import Outcome, run_command
 from kgflat.errors import KGFlatError
-from kgflat.graph import load_graph
+from kgflat.graph import load_graph, write_published
 lazy from kgeditor.api import load_edit_set, test
 lazy from kgeditor.building.command import build_from_options
 lazy from kgeditor.demo import serve
 lazy from kgeditor.editor import EditFailedError, Editor
 lazy from kgeditor.fitting import EditorFitCommand
 lazy from kgeditor.shared_run import stored_edits
-lazy from kgflat.graph import write_published
 lazy from kgflat.models import LinkPredictor
 
 

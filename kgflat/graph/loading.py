@@ -19,7 +19,6 @@ from kgflat.graph.storage import FACTS_FILE, read_saved_graph
 from kgflat.integrity import MANIFEST, require_whole_part
 lazy from kgflat.graph.flaws import tell_of_flaws
 lazy from kgflat.graph.readers import files, kgs2s, memory
-lazy from kgflat.graph.readers.files import read_file, with_side_file
 lazy from kgflat.graph.splitting import split_graph
 
 logger = logging.getLogger(__name__)
@@ -116,7 +115,7 @@ def _read_path(given: str, options: ReadOptions) -> tuple[Graph, _Origin]:
         if given and path.is_dir():
             return _read_folder(path, options)
         if given and path.exists():
-            return read_file(path, options), "whole"
+            return files.read_file(path, options), "whole"
     except OSError as error:
         raise KGFlatError(f"cannot read {given!r}: {error.strerror}") from error
     names = ", ".join([_WORLD.name, *BENCHMARKS])
@@ -144,12 +143,12 @@ def _read_folder(folder: Path, options: ReadOptions) -> tuple[Graph, _Origin]:
 
 
 def _with_side_files(graph: Graph, options: ReadOptions) -> Graph:
-    files: dict[TextField, str | None] = {
+    given: dict[TextField, str | None] = {
         "entity_names": options.names,
         "entity_descriptions": options.descriptions,
         "relation_names": options.relation_names,
     }
-    for field, file in files.items():
+    for field, file in given.items():
         if file is not None:
-            graph = with_side_file(graph, field, _path(os.fspath(file)), options)
+            graph = files.with_side_file(graph, field, _path(os.fspath(file)), options)
     return graph

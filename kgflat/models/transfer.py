@@ -64,7 +64,8 @@ def _copy_rows(source: torch.Tensor, items: int, table: torch.Tensor, origins: n
     """`origins` gives the place of each of the table's items among the source's, or -1."""
     if source.numel() and table.numel():
         places = torch.from_numpy(origins)
-        table.view(len(places), -1)[places >= 0] = source.reshape(items, -1)[places[places >= 0]]
+        kept = places >= 0
+        table.view(len(places), -1)[kept] = source.reshape(items, -1)[places[kept]]
 
 
 def _align_text_vectors(

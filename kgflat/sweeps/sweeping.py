@@ -14,7 +14,6 @@ from kgflat.sweeps.results import Row, status
 from kgflat.sweeps.runner import Runner
 from kgflat.sweeps.trials import Trial, digest
 from kgflat.tables import printable
-lazy from kgflat.sweeps import tracking
 lazy from kgflat.sweeps.tracking import Tracker
 
 
@@ -24,7 +23,7 @@ class Sweeper:
         self._for_agent = sweep.wandb is not None and bool(os.environ.get("WANDB_SWEEP_ID"))
         self._tracker: Tracker | None = None
         if sweep.wandb is not None:
-            self._tracker = tracking.Tracker(sweep.wandb, name, out, self._for_agent)
+            self._tracker = Tracker(sweep.wandb, name, out, self._for_agent)
 
     def run(self, trials: Sequence[Trial]) -> int:
         """Runs those that are not done, earlier failures too. Returns how many failed."""

@@ -31,7 +31,7 @@ def as_markdown(summary: Sequence[Row], trials: Sequence[Row], split: str) -> st
     cells = [shown, *([_cell(row, key) for key in shown] for row in summary)]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    lines = [f"| {' | '.join(map(str.ljust, row, widths, strict=False))} |" for row in cells]
+    lines = [f"| {' | '.join(map(str.ljust, row, widths, strict=True))} |" for row in cells]
     notes = [f"Scored on the {split} split."]
     notes += [note for kind, note in _SPREADS.items() if any(row["spread"] == kind for row in summary)]
     if pending := sum(row["status"] == "pending" for row in trials):

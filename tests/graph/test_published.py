@@ -38,7 +38,7 @@ EDIT = {
     "dev.jsonl": '{"ori": ["w", "in", "v"], "cor": ["u", "in", "v"], "process": ["[MASK]", "in", "v"],'
     ' "label": "w"}\n',
     "test.jsonl": jsonl(edit("x", "u", "z")),
-    "stable.jsonl": jsonl(*map(stable, "zyxwvu", "yxwvuz", strict=False)),
+    "stable.jsonl": jsonl(*map(stable, "zyxwvu", "yxwvuz", strict=True)),
 }
 ADD = EDIT | {
     "train.jsonl": '{"triples": ["z", "in", "y"], "label": "z", "head": 1}\n',
